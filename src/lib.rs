@@ -50,6 +50,7 @@ mod operation;
 pub mod parse;
 mod patience;
 mod pool;
+mod prefetch;
 mod present;
 mod release;
 mod state;

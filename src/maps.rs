@@ -213,14 +213,16 @@ impl Shard {
     }
 
     /// The live untracked map whose block holds `address`.
-    pub fn find(&self, address: DevicePtr) -> Option<Map> {
+    pub fn find(&mut self, address: DevicePtr) -> Option<Map> {
+        let untracked = |key| self.records.get(key).filter(|record| !record.tracked);
+        let start_of = |key| untracked(key).map(|record| record.block.address);
+        let small = self.by_address.small_before(address, start_of);
         let holder = |key: usize| {
             let record = &self.records[key];
             let inside = address - record.block.address < record.block.size && !record.released;
             inside.then(|| record.describe(self.index, key))
         };
-        let small = self.by_address.small_before(address).and_then(holder);
-        small.or_else(|| holder(self.by_address.large_before(address)?))
+        (small.and_then(holder)).or_else(|| holder(self.by_address.large_before(address)?))
     }
 
     pub fn records(&self) -> impl Iterator<Item = (Map, &Record)> {

@@ -17,14 +17,16 @@ impl Core {
             return Ok(());
         }
         let record = record.map_err(|_| Error::UnknownMap)?;
-        let last = last.map(|timeline| (timeline, timeline.issue()));
         if record.pins > 0 {
             record.released = true;
-            if let Some((timeline, number)) = last {
-                record.add_use(timeline.ticket(number));
+            if let Some(timeline) = last {
+                record.add_use(timeline.ticket(timeline.issue()));
             }
         } else {
+            // Before the ticket, whose atomic addition would make the record's cache lines arrive
+            // one after the other.
             let record = shard.remove(id);
+            let last = last.map(|timeline| (timeline, timeline.issue()));
             self.retire(shard, id.shard(), record, last);
         }
         Ok(())

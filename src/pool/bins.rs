@@ -1,8 +1,6 @@
 //! Finds a gap that fits in constant time, by lists of gaps of nearly the same size.
 
-use slab::Slab;
-
-use super::{Key, Span};
+use super::spans::{Key, Spans};
 use crate::backend::ALIGNMENT;
 
 /// Each doubling of the size has 2 to this power bins, so sizes up to 128 KiB have one each.
@@ -23,41 +21,44 @@ pub(super) struct Bins {
 }
 
 impl Bins {
-    pub fn insert(&mut self, spans: &mut Slab<Span>, key: Key) {
-        let span = &mut spans[key.index()];
+    pub fn insert(&mut self, spans: &mut Spans, key: Key) {
+        let span = &mut spans[key];
         let bin = bin_of(span.size);
         if bin >= self.heads.len() {
             self.heads.resize(bin + 1, None);
             self.occupied.resize(bin / 64 + 1, 0);
         }
         let next = self.heads[bin].replace(key);
-        (span.previous_gap, span.next_gap) = (None, next);
+        span.next_gap = next;
         match next {
-            Some(next) => spans[next.index()].previous_gap = Some(key),
+            Some(next) => spans[next].previous_gap = Some(key),
             None => self.occupied[bin / 64] |= 1 << (bin % 64),
         }
     }
 
-    pub fn remove(&mut self, spans: &mut Slab<Span>, key: Key) {
-        let span = &spans[key.index()];
+    pub fn remove(&mut self, spans: &mut Spans, key: Key) {
+        let span = &spans[key];
         let (bin, previous, next) = (bin_of(span.size), span.previous_gap, span.next_gap);
-        match previous {
-            Some(previous) => spans[previous.index()].next_gap = next,
-            None => self.heads[bin] = next,
-        }
-        match next {
-            Some(next) => spans[next.index()].previous_gap = previous,
-            None if previous.is_none() => self.occupied[bin / 64] &= !(1 << (bin % 64)),
-            None => {}
+        if self.heads[bin] == Some(key) {
+            self.heads[bin] = next;
+            match next {
+                Some(next) => spans.prefetch(next),
+                None => self.occupied[bin / 64] &= !(1 << (bin % 64)),
+            }
+        } else if let Some(previous) = previous {
+            spans[previous].next_gap = next;
+            if let Some(next) = next {
+                spans[next].previous_gap = Some(previous);
+            }
         }
     }
 
     /// A gap of at least `size` from the lowest bin that has one. Of those in the size's own bin,
     /// which may be too small, at most `tries` are looked at.
-    pub fn fit(&self, spans: &Slab<Span>, size: u64, tries: usize) -> Option<Key> {
+    pub fn fit(&self, spans: &Spans, size: u64, tries: usize) -> Option<Key> {
         let bin = bin_of(size);
-        let own = std::iter::successors(*self.heads.get(bin)?, |key| spans[key.index()].next_gap);
-        let close = own.take(tries).find(|key| spans[key.index()].size >= size);
+        let own = std::iter::successors(*self.heads.get(bin)?, |&key| spans[key].next_gap);
+        let close = own.take(tries).find(|&key| spans[key].size >= size);
         close.or_else(|| self.heads[self.first_occupied(bin + 1)?])
     }
 

@@ -4,19 +4,20 @@
 #![forbid(unsafe_code)]
 
 mod bins;
+mod spans;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::num::NonZeroU32;
 use std::ops::Range;
 
-use slab::Slab;
-
 use self::bins::Bins;
+use self::spans::{Key, Span, Spans};
 use crate::backend::ALIGNMENT;
 
 const MIB: u64 = 1 << 20;
 /// How many gaps of nearly the right size an ordinary request looks at.
 const TRIES: usize = 64;
+/// How many blocks have their spans prefetched together.
+const GROUP: usize = 32;
 
 /// Blocks below this size share segments of twice the size.
 pub(crate) const SMALL: u64 = MIB;
@@ -67,47 +68,12 @@ pub(crate) struct Block {
     span: Key,
 }
 
-/// Names a span. The small key keeps a span within a cache line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Key(NonZeroU32);
-
-impl Key {
-    fn new(index: usize) -> Self {
-        Self(NonZeroU32::MIN.saturating_add(index as u32))
-    }
-
-    fn index(self) -> usize {
-        self.0.get() as usize - 1
-    }
-}
-
-/// A block or a gap, linked to its neighbours in the segment. Two gaps are never neighbours.
-#[derive(Debug)]
-struct Span {
-    address: u64,
-    size: u64,
-    /// The class that the segment was made for.
-    class: u8,
-    is_gap: bool,
-    before: Option<Key>,
-    after: Option<Key>,
-    /// A gap's neighbours in its bin.
-    previous_gap: Option<Key>,
-    next_gap: Option<Key>,
-}
-
-impl Span {
-    fn is_whole_segment(&self) -> bool {
-        self.before.is_none() && self.after.is_none()
-    }
-}
-
 /// A best-fit allocator, to within half a percent. It splits and merges in constant time.
 #[derive(Debug, Default)]
 pub(crate) struct Pool {
     /// By address.
     segments: BTreeMap<u64, Segment>,
-    spans: Slab<Span>,
+    spans: Spans,
     /// By class.
     gaps: Vec<Bins>,
     /// The size and key of each gap that is a whole segment.
@@ -158,7 +124,7 @@ impl Pool {
         if class >= self.gaps.len() {
             self.gaps.resize_with(class + 1, Bins::default);
         }
-        let key = Key::new(self.spans.insert(Span {
+        let key = self.spans.insert(Span {
             address: segment.address,
             size: segment.size,
             class: class as u8,
@@ -167,25 +133,41 @@ impl Pool {
             after: None,
             previous_gap: None,
             next_gap: None,
-        }));
+        });
         self.split(key, segment.made_for)
     }
 
-    pub fn free_all(&mut self, blocks: impl IntoIterator<Item = Block> + AsRef<[Block]>) {
-        // In a large pool the spans are not in the CPU's cache. Read ahead of time, they arrive many
-        // at once.
-        for block in blocks.as_ref() {
-            let Span { before, after, .. } = self.spans[block.span.index()];
-            let is_gap = |side: Option<Key>| side.map(|key| self.spans[key.index()].is_gap);
-            std::hint::black_box((is_gap(before), is_gap(after)));
-        }
-        blocks.into_iter().for_each(|block| self.free(block));
+    pub fn free(&mut self, block: Block) {
+        self.free_span(block.span);
     }
 
-    pub fn free(&mut self, block: Block) {
-        let mut key = block.span;
-        let Span { before, after, .. } = *self.span(key);
-        let gap = |side: Option<Key>| side.filter(|key| self.spans[key.index()].is_gap);
+    pub fn free_all(&mut self, blocks: impl IntoIterator<Item = Block> + AsRef<[Block]>) {
+        for group in blocks.as_ref().chunks(GROUP) {
+            self.prefetch_for(group);
+            group.iter().for_each(|block| self.free_span(block.span));
+        }
+    }
+
+    /// Prefetches what freeing `group` will change: its spans, their neighbours, and what the
+    /// neighbouring gaps link to.
+    fn prefetch_for(&self, group: &[Block]) {
+        let spans = &self.spans;
+        let own = || group.iter().map(|block| block.span);
+        let sides = || {
+            own()
+                .flat_map(|key| [spans[key].before, spans[key].after])
+                .flatten()
+        };
+        own().for_each(|key| spans.prefetch(key));
+        sides().for_each(|key| spans.prefetch(key));
+        let gaps = sides().map(|key| &spans[key]).filter(|side| side.is_gap);
+        let links = gaps.flat_map(|gap| [gap.after, gap.previous_gap, gap.next_gap]);
+        links.flatten().for_each(|key| spans.prefetch(key));
+    }
+
+    fn free_span(&mut self, mut key: Key) {
+        let Span { before, after, .. } = self.spans[key];
+        let gap = |side: Option<Key>| side.filter(|&key| self.spans[key].is_gap);
         let (before, after) = (gap(before), gap(after));
         if let Some(after) = after {
             self.close_gap(after);
@@ -202,27 +184,22 @@ impl Pool {
     /// Removes a segment that holds no block: the smallest of at least `wanted` bytes, or else the
     /// largest.
     pub fn remove_idle(&mut self, wanted: u64) -> Option<Segment> {
-        let enough = self.idle.range((wanted, Key::new(0))..).next();
+        let enough = self.idle.range((wanted, Key::MIN)..).next();
         let &(_, key) = enough.or(self.idle.last())?;
         self.close_gap(key);
-        self.segments
-            .remove(&self.spans.remove(key.index()).address)
-    }
-
-    fn span(&mut self, key: Key) -> &mut Span {
-        &mut self.spans[key.index()]
+        self.segments.remove(&self.spans.remove(key).address)
     }
 
     fn take_best_fit(&mut self, classes: Range<usize>, size: u64, tries: usize) -> Option<Block> {
         let fits = classes.filter_map(|class| self.gaps.get(class)?.fit(&self.spans, size, tries));
-        let key = fits.min_by_key(|key| self.spans[key.index()].size)?;
+        let key = fits.min_by_key(|&key| self.spans[key].size)?;
         self.close_gap(key);
         Some(self.split(key, size))
     }
 
     /// Cuts the span down to `size`, and makes a gap of the rest.
     fn split(&mut self, key: Key, size: u64) -> Block {
-        let span = self.span(key);
+        let span = &mut self.spans[key];
         let (address, after) = (span.address, span.after);
         if span.size > size {
             let rest = Span {
@@ -231,11 +208,11 @@ impl Pool {
                 before: Some(key),
                 ..*span
             };
-            let rest = Key::new(self.spans.insert(rest));
+            let rest = self.spans.insert(rest);
             if let Some(after) = after {
-                self.span(after).before = Some(rest);
+                self.spans[after].before = Some(rest);
             }
-            let span = self.span(key);
+            let span = &mut self.spans[key];
             (span.size, span.after) = (size, Some(rest));
             self.open_gap(rest);
         }
@@ -247,16 +224,16 @@ impl Pool {
     }
 
     fn merge(&mut self, first: Key, second: Key) {
-        let Span { size, after, .. } = self.spans.remove(second.index());
-        let span = self.span(first);
+        let Span { size, after, .. } = self.spans.remove(second);
+        let span = &mut self.spans[first];
         (span.size, span.after) = (span.size + size, after);
         if let Some(after) = after {
-            self.span(after).before = Some(first);
+            self.spans[after].before = Some(first);
         }
     }
 
     fn open_gap(&mut self, key: Key) {
-        let span = &mut self.spans[key.index()];
+        let span = &mut self.spans[key];
         span.is_gap = true;
         self.cached += span.size;
         if span.is_whole_segment() {
@@ -266,7 +243,7 @@ impl Pool {
     }
 
     fn close_gap(&mut self, key: Key) {
-        let span = &mut self.spans[key.index()];
+        let span = &mut self.spans[key];
         span.is_gap = false;
         self.cached -= span.size;
         if span.is_whole_segment() {
@@ -304,7 +281,7 @@ mod tests {
                 pool.free(blocks[i].take().unwrap());
             }
             assert_eq!(pool.remove_idle(0).map(|s| s.size), Some(2 * MIB));
-            assert_eq!((pool.cached(), pool.spans.len()), (0, 0));
+            assert_eq!((pool.cached(), pool.spans.is_empty()), (0, true));
         }
     }
 
@@ -312,7 +289,7 @@ mod tests {
     fn segments_that_touch_do_not_merge() {
         let mut pool = Pool::default();
         let blocks = [0, 32 * MIB].map(|address| grow(&mut pool, address, 32 * MIB));
-        blocks.into_iter().for_each(|block| pool.free(block));
+        pool.free_all(blocks);
         assert!(pool.alloc_anywhere(33 * MIB).is_none());
     }
 
