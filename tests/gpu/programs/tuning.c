@@ -85,8 +85,25 @@ static void the_last_to_count_itself_sees_the_whole_sum(void) {
 }
 
 #ifdef _OPENACC
+#pragma acc routine seq
+static __attribute__((noipa)) void add_at(double *sum, double term) { UPDATE *sum += term; }
+
+/* A gang's variable is in shared memory, and the array in global memory. */
+static void one_addition_serves_both_kinds_of_memory(void) {
+  double gangs[BINS] = {0}, all = 0;
+#pragma acc parallel loop gang num_workers(8) copy(gangs, all)
+  for (int gang = 0; gang < BINS; gang++) {
+    double own = 0;
+#pragma acc loop worker
+    for (int i = 0; i < 64; i++) add_at(&own, gang), add_at(&all, 1);
+    gangs[gang] = own;
+  }
+  for (int gang = 0; gang < BINS; gang++) EXPECT(gangs[gang] == 64 * gang, "gang %d has %g", gang, gangs[gang]);
+  EXPECT(all == 64 * BINS, "%g", all);
+}
+
 MAIN(CASE(reductions), CASE(subnormal_sums_are_not_flushed), CASE(atomic_updates), CASE(captures_see_every_value_once),
-     CASE(the_last_to_count_itself_sees_the_whole_sum))
+     CASE(the_last_to_count_itself_sees_the_whole_sum), CASE(one_addition_serves_both_kinds_of_memory))
 #else
 enum { TEAMS = 256, THREADS = 8, ROUNDS = 100 };
 

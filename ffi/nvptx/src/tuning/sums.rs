@@ -63,7 +63,7 @@ fn addition(swap: &Line, space: &str, term: Term) -> String {
     let [result, address, expected, offered] = [0, 1, 2, 3].map(|index| swap.operands[index]);
     let mut steps = vec![
         format!(".reg .{kind} %offmap_term;"),
-        ".reg .pred %offmap_adds;".into(),
+        ".reg .pred %offmap_adds,%offmap_swaps,%offmap_suits;".into(),
         match (term.is_subtracted, kind.starts_with('f')) {
             (false, _) => format!("mov.{kind} %offmap_term,{operand};"),
             (true, true) => format!("neg.{kind} %offmap_term,{operand};"),
@@ -75,25 +75,52 @@ fn addition(swap: &Line, space: &str, term: Term) -> String {
             None => "setp.eq.u32 %offmap_adds,0,0;".into(),
         },
     ];
+    // Each sets `%offmap_suits`. Unless all do, the swap runs after all.
+    let mut conditions = Vec::new();
     if kind == "f32" {
-        steps.extend([
-            ".reg .f32 %offmap_size;".into(),
-            ".reg .pred %offmap_swaps;".into(),
-            "abs.f32 %offmap_size,%offmap_term;".into(),
-            format!("setp.ge.and.f32 %offmap_adds|%offmap_swaps,%offmap_size,{LEAST_FLOAT},%offmap_adds;"),
-            format!("@%offmap_swaps {} {result},{address},{expected},{offered};", swap.opcode),
-        ]);
+        conditions.push(format!(
+            ".reg .f32 %offmap_size;\nabs.f32 %offmap_size,%offmap_term;\n\
+             setp.ge.f32 %offmap_suits,%offmap_size,{LEAST_FLOAT};"
+        ));
+    }
+    let (mut space, mut target) = (space, address);
+    if space.is_empty() && address.starts_with("[%") {
+        conditions.push(is_global(address));
+        (space, target) = (".global", "[%offmap_at]");
+    }
+    if !conditions.is_empty() {
+        steps.push("mov.pred %offmap_swaps,%offmap_adds;".into());
+        let narrow = |test| test + "\nand.pred %offmap_adds,%offmap_adds,%offmap_suits;";
+        steps.extend(conditions.into_iter().map(narrow));
+        steps.push(format!(
+            "xor.pred %offmap_swaps,%offmap_swaps,%offmap_adds;\n\
+             @%offmap_swaps {} {result},{address},{expected},{offered};",
+            swap.opcode
+        ));
     }
     // The loop waited for its swap, and programs order their next atomic by that. A fence that may
     // depend on the result, and all but never runs, makes the GPU wait here too.
     steps.extend([
         format!(".reg .{bits} %offmap_found;"),
-        format!("@%offmap_adds atom{space}.add.{kind} %offmap_found,{address},%offmap_term;"),
+        format!("@%offmap_adds atom{space}.add.{kind} %offmap_found,{target},%offmap_term;"),
         format!("@%offmap_adds mov.{bits} {result},{expected};"),
         format!("setp.eq.and.{bits} %offmap_adds,%offmap_found,-1,%offmap_adds;"),
         "@%offmap_adds membar.cta;".into(),
     ]);
     format!("{{\n{}\n}}\n", steps.join("\n"))
+}
+
+/// Tests whether a generic address is of global memory, and puts it in `%offmap_at` as such.
+///
+/// ptxas expands an addition at a generic address into loops for shared memory. With those in a
+/// function it may schedule the main loop's loads one after another, which halves its speed.
+fn is_global(address: &str) -> String {
+    let inner = address.trim_matches(['[', ']']);
+    let (base, offset) = inner.split_once('+').unwrap_or((inner, "0"));
+    format!(
+        ".reg .u64 %offmap_at;\nadd.u64 %offmap_at,{base},{offset};\n\
+         isspacep.global %offmap_suits,%offmap_at;\ncvta.to.global.u64 %offmap_at,%offmap_at;"
+    )
 }
 
 #[cfg(test)]
@@ -151,15 +178,22 @@ ret;";
     #[test]
     fn a_loop_that_only_adds_becomes_an_addition() {
         let warp = rewritten("6.0", WARP).unwrap_or_default();
-        assert!(warp.contains("\n.target sm_60\n") && !warp.contains(".cas."));
+        assert!(warp.contains("\n.target sm_60\n"));
         assert!(warp.contains("mov.f64 %offmap_term,%x;\nmov.pred %offmap_adds,%first;"));
-        assert!(warp.contains("atom.add.f64 %offmap_found,[%at],%offmap_term;"));
+        assert!(warp.contains("atom.global.add.f64 %offmap_found,[%offmap_at],%offmap_term;"));
         assert!(warp.contains("@%offmap_adds mov.b64 %seen,%old;"));
         let block = rewritten("6.0", BLOCK).unwrap_or_default();
         assert!(block.contains("sub.u32 %offmap_term,0,%x;"));
         assert!(
             block.contains("atom.shared.add.u32 %offmap_found,[total]") && !block.contains(".cas.")
         );
+    }
+
+    #[test]
+    fn a_generic_address_that_is_not_global_still_swaps() {
+        let warp = rewritten("6.0", &WARP.replace("[%at]", "[%at+-8]")).unwrap_or_default();
+        assert!(warp.contains("add.u64 %offmap_at,%at,-8;\nisspacep.global"));
+        assert!(warp.contains("@%offmap_swaps atom.cas.b64 %seen,[%at+-8],%old,%bits;"));
     }
 
     #[test]
