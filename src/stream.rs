@@ -105,18 +105,24 @@ impl Stream {
     /// [Waits](Device::wait) for all work submitted so far.
     pub fn synchronize(&self) -> Result<()> {
         let ticket = self.ticket();
-        if !self.is_shared() {
-            return self.device.wait(&ticket);
-        }
         self.core().wait_for(std::slice::from_ref(&ticket))?;
-        // An idle stream then costs one driver call, as it does with the driver's own wait.
-        let has_output = !self.timeline.note_wait(ticket.number);
-        self.device.after_waiting_for(&ticket, has_output)
+        self.after_waiting_for(&ticket)
     }
 
     /// [Polls](Device::poll) all work submitted so far.
     pub fn poll(&self) -> Result<bool> {
-        self.device.poll(&self.ticket())
+        let ticket = self.ticket();
+        let done = self.timeline.poll(&self.core().link, ticket.number)?;
+        if done {
+            self.after_waiting_for(&ticket)?;
+        }
+        Ok(done)
+    }
+
+    fn after_waiting_for(&self, ticket: &Ticket) -> Result<()> {
+        // An idle stream then costs one driver call, as it does with the driver's own wait.
+        let is_repeat = self.is_shared() && self.timeline.note_wait(ticket.number);
+        self.device.after_waiting_for(ticket, !is_repeat)
     }
 
     /// Runs `callback` some time after the work submitted so far has completed.

@@ -126,7 +126,8 @@ pub fn succeeds_in_construct(body: impl FnOnce() -> Outcome<()>) -> bool {
     answer(guard_in_construct(body))
 }
 
-fn answer(outcome: Outcome<()>) -> bool {
+/// What [`succeeds`] answers for the outcome of a [`guard`].
+pub fn answer(outcome: Outcome<()>) -> bool {
     match outcome {
         Err(failure) if !exit::is_bystander() => {
             print(&failure);

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, RwLock, Weak};
+use std::time::{Duration, Instant};
 
 use offmap::backend::RawStream;
 use offmap::{Device, Error, Stream, StreamOptions};
@@ -13,6 +14,9 @@ use crate::arguments::Arguments;
 use crate::engine::Kind;
 use crate::failure::{Failure, Outcome};
 use crate::{read, write};
+
+/// After a wait this long, the code that led to it has left the CPU's caches.
+const LONG_WAIT: Duration = Duration::from_millis(1);
 
 thread_local! {
     static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
@@ -36,6 +40,22 @@ pub struct Queue {
     told_busy_after_fault: AtomicBool,
 }
 
+/// How the program asks after a queue.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ask {
+    Poll,
+    Wait,
+}
+
+/// The answer to an [`Ask`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    Busy,
+    Idle,
+    /// The program shares the stream, and has waited for it for a long time.
+    IdleAtLast,
+}
+
 fn options(number: u32) -> StreamOptions {
     let mut options = StreamOptions::default();
     options.blocking = true;
@@ -44,6 +64,15 @@ fn options(number: u32) -> StreamOptions {
         _ => format!("queue {number}"),
     });
     options
+}
+
+fn wait(stream: &Stream) -> offmap::Result<Progress> {
+    let started = stream.is_shared().then(Instant::now);
+    stream.synchronize()?;
+    Ok(match started {
+        Some(started) if started.elapsed() > LONG_WAIT => Progress::IdleAtLast,
+        _ => Progress::Idle,
+    })
 }
 
 impl Queue {
@@ -108,30 +137,35 @@ impl Queue {
         self.arguments.clear(&self.stream());
     }
 
-    pub fn synchronize(&self) -> Outcome<()> {
-        let accelerator = self.accelerator()?;
-        accelerator.observe_wait(self);
-        let waited = self
-            .stream()
-            .synchronize()
-            .and_then(|()| accelerator.device.give_way());
-        accelerator.waited(waited.map_err(Into::into))
-    }
-
-    /// Whether the queue is idle.
+    /// Polls the queue or waits for it.
     ///
-    /// libgomp cannot be told of a fault here, and may hold the lock that `exit` needs. A `wait`
-    /// directive tests first and waits only if the queue is busy, so the first answer is "busy" and
-    /// that wait fails. A program that asks again is polling, and is let go; it fails at its next
-    /// wait or at exit.
-    pub fn test(&self) -> Outcome<bool> {
-        let accelerator = self.accelerator()?;
-        let polled = self.stream().poll().map_err(Failure::from);
-        if !matches!(polled, Ok(false)) {
+    /// A poll cannot tell libgomp of a fault, and libgomp may hold the lock that `exit` needs. A
+    /// `wait` directive polls first and waits only if the queue is busy, so the first answer is
+    /// "busy" and that wait fails. A program that asks again is polling, and is let go; it fails at
+    /// its next wait or at exit.
+    pub fn ask(&self, ask: Ask) -> Outcome<Progress> {
+        let (accelerator, stream, waits) = (self.accelerator()?, self.stream(), ask == Ask::Wait);
+        if waits {
             accelerator.observe_wait(self);
         }
-        match accelerator.waited(polled) {
-            Err(Failure::Fault) => Ok(self.told_busy_after_fault.swap(true, Ordering::AcqRel)),
+        let mut progress = Ok(Progress::Busy);
+        if !waits || stream.is_shared() && stream.is_known_idle() {
+            progress =
+                (stream.poll()).map(|idle| if idle { Progress::Idle } else { Progress::Busy });
+        }
+        match (waits, progress == Ok(Progress::Busy)) {
+            (true, true) => progress = wait(&stream),
+            (false, false) => accelerator.observe_wait(self),
+            _ => {}
+        }
+        if waits {
+            progress = progress.and_then(|idle| accelerator.device.give_way().map(|()| idle));
+        }
+        match accelerator.waited(progress.map_err(Into::into)) {
+            Err(Failure::Fault) if !waits => {
+                let told = self.told_busy_after_fault.swap(true, Ordering::AcqRel);
+                Ok(if told { Progress::Idle } else { Progress::Busy })
+            }
             other => other,
         }
     }
@@ -176,7 +210,7 @@ impl Queue {
         if accelerator.engine.kind() == Kind::Host {
             return Err("the host device cannot use a CUDA stream".into());
         }
-        self.synchronize()?;
+        self.ask(Ask::Wait)?;
         let old = self.stream();
         if old.is_shared() && old.expose() == raw {
             return Ok(());

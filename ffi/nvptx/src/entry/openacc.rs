@@ -10,9 +10,11 @@ use smallvec::SmallVec;
 use super::attach;
 use crate::accelerator::Accelerator;
 use crate::engine::Kernel;
-use crate::failure::{Failure, Outcome, guard, or_exit, print, succeeds, succeeds_in_construct};
+use crate::failure::{
+    Failure, Outcome, answer, guard, or_exit, print, succeeds, succeeds_in_construct,
+};
 use crate::openacc::Array;
-use crate::queue::Queue;
+use crate::queue::{Ask, Progress, Queue};
 use crate::{exit, gomp, plugin};
 
 /// A thread's data is its device's index plus one, so there is nothing to free or to go stale.
@@ -132,18 +134,21 @@ pub extern "C" fn GOMP_OFFLOAD_openacc_async_destruct(_: *const Queue) -> bool {
     true
 }
 
-/// After fini there is nothing left to wait for.
-fn unless_closed<T>(outcome: Outcome<T>, then: T) -> Outcome<T> {
-    match outcome {
-        Err(Failure::Device(Error::Closed)) => Ok(then),
+/// Polls and waits share this one copy of the code.
+#[inline(never)]
+fn ask(queue: &Queue, how: Ask) -> Outcome<Progress> {
+    guard(|| match queue.ask(how) {
+        // After fini there is nothing left to wait for.
+        Err(Failure::Device(Error::Closed)) => Ok(Progress::Idle),
         outcome => outcome,
-    }
+    })
 }
 
 /// 1 for idle and 0 for busy. libgomp would take -1 for idle.
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_openacc_async_test(queue: &Queue) -> c_int {
-    let idle = guard(|| unless_closed(queue.test(), true)).unwrap_or_else(|failure| {
+    let idle = ask(queue, Ask::Poll).map(|progress| progress != Progress::Busy);
+    let idle = idle.unwrap_or_else(|failure| {
         // Answering "busy" hands the failure to the wait that follows, or to the next test.
         if exit::is_forked() {
             print(&failure);
@@ -156,7 +161,17 @@ pub extern "C" fn GOMP_OFFLOAD_openacc_async_test(queue: &Queue) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_openacc_async_synchronize(queue: &Queue) -> bool {
     // A child has no work of its own, and may have inherited an exit handler that waits.
-    exit::is_forked() || succeeds(|| unless_closed(queue.synchronize(), ()))
+    if exit::is_forked() {
+        return true;
+    }
+    let waited = ask(queue, Ask::Wait);
+    // Programs time their own work on the stream, and expect a further wait to cost what the
+    // driver's does. With cold caches it would cost twice that, so a poll warms them now. Whatever
+    // the poll finds, the next wait finds too.
+    if matches!(waited, Ok(Progress::IdleAtLast)) {
+        let _ = ask(queue, Ask::Poll);
+    }
+    answer(waited.map(drop))
 }
 
 #[unsafe(no_mangle)]
