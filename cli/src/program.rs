@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 
 use object::read::elf::{Dyn, ElfFile64};
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, ReadCache, elf};
+use offmap_protocol::{LIBGOMP_MARKERS, PTX_MARKERS};
 
 /// Finds `name` as `execvp` would.
 pub fn find(name: &OsStr) -> io::Result<PathBuf> {
@@ -131,7 +132,7 @@ impl Program {
             calls.iter().any(|start| name.starts_with(start))
         });
         if imports(|name| name.starts_with("GOMP_offload_register")) {
-            self.nvptx |= holds(file, b".target sm_") || holds(file, b".target\tsm_");
+            self.nvptx |= PTX_MARKERS.iter().any(|marker| holds(file, marker));
             // The start of an ELF file for AMD's HSA.
             self.gcn |= holds(file, b"\x7fELF\x02\x01\x01\x40");
         }
@@ -189,18 +190,14 @@ impl Libgomp {
     }
 
     fn read(path: &Path) -> Option<Self> {
-        const FIRST_IN: [(u32, &str); 5] = [
-            (16, "omp_target_memset"),
-            (15, "GOMP_interop"),
-            (14, "GOMP_target_map_indirect_ptr"),
-            (13, "GOMP_PLUGIN_target_rev"),
-            (12, "GOMP_teams4"),
-        ];
         read_elf(path, |file| {
-            let exports = |name| file.dynamic_symbols().any(|s| s.name() == Ok(name));
+            let exports = |name: &CStr| {
+                file.dynamic_symbols()
+                    .any(|s| s.name_bytes() == Ok(name.to_bytes()))
+            };
             Self {
                 path: path.to_owned(),
-                gcc: (FIRST_IN.iter().find(|first| exports(first.1))).map(|first| first.0),
+                gcc: (LIBGOMP_MARKERS.iter().find(|first| exports(first.1))).map(|first| first.0),
                 // Without plugins, the compiler drops the code that looks up their entry points.
                 loads_plugins: holds(file, b"GOMP_OFFLOAD_version"),
             }

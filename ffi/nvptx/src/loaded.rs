@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use object::elf::{DT_NULL, DT_STRSZ, DT_STRTAB};
+use offmap_protocol::PTX_MARKERS;
 
 /// The functions of libgomp's that start an OpenMP and an OpenACC region.
 pub const OPENMP_LAUNCH: &CStr = c"GOMP_target_ext";
@@ -93,7 +94,7 @@ impl Object<'_> {
             let start = self.bias.wrapping_add(header.p_vaddr as usize) as *const u8;
             // SAFETY: the segment is mapped and readable, and nothing writes to it.
             let bytes = unsafe { std::slice::from_raw_parts(start, header.p_filesz as usize) };
-            contains(bytes, b".target sm_") || contains(bytes, b".target\tsm_")
+            PTX_MARKERS.iter().any(|marker| contains(bytes, marker))
         })
     }
 }

@@ -4,6 +4,7 @@
 //! [`Report`], which a [`Reporter`] delivers, and with a [`Trace`].
 
 mod delivery;
+mod gcc;
 mod names;
 mod pattern;
 mod report;
@@ -13,6 +14,7 @@ mod trace;
 mod variables;
 
 pub use delivery::{Reporter, check_writable, collect, write_report};
+pub use gcc::{LIBGOMP_MARKERS, PTX_MARKERS};
 pub use names::{Printable, kernel_name};
 pub use pattern::PathPattern;
 pub use report::{DeviceReport, Fini, Kernel, Process, REPORT_VERSION, Report, Unfreed, Unwaited};

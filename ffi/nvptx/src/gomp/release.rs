@@ -2,20 +2,13 @@
 
 use std::ffi::CStr;
 
+use offmap_protocol::LIBGOMP_MARKERS;
+
 /// A major release of GCC's libgomp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release(u32);
 
-/// For each release, a symbol that it was the first to export, and the symbol's version.
-const MARKERS: [(u32, &CStr, &CStr); 5] = [
-    (16, c"omp_target_memset", c"GOMP_6.0.1"),
-    (15, c"GOMP_interop", c"GOMP_5.1.3"),
-    (14, c"GOMP_target_map_indirect_ptr", c"GOMP_5.1.2"),
-    (13, c"GOMP_PLUGIN_target_rev", c"GOMP_PLUGIN_1.4"),
-    (12, c"GOMP_teams4", c"GOMP_5.1"),
-];
-
-/// The newest symbol version of each family in the newest release above. A later release may change
+/// The newest symbol version of each family in the newest known release. A later release may change
 /// the interface and keep its number, as 15 and 16 did, so these are all that gives it away.
 const NEWEST_VERSIONS: [&str; 5] = [
     "GOMP_6.0.1",
@@ -52,7 +45,7 @@ impl Release {
         if let Some(version) = versions.iter().find(|version| is_too_new(version)) {
             return Err(refuse(&format!("newer than GCC 16's (it has {version})")));
         }
-        let found = MARKERS
+        let found = LIBGOMP_MARKERS
             .iter()
             .find(|(_, name, version)| exports(name, version));
         let found = found.map(|(release, ..)| Self(*release));
