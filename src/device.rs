@@ -142,7 +142,7 @@ impl Device {
         core.check_own(&ticket.timeline)?;
         let done = ticket.timeline.poll(&core.link, ticket.number)?;
         if done {
-            self.after_waiting_for(ticket, true)?;
+            self.after_waiting_for(ticket)?;
         }
         Ok(done)
     }
@@ -152,14 +152,12 @@ impl Device {
     pub fn wait(&self, ticket: &Ticket) -> Result<()> {
         self.core().check_own(&ticket.timeline)?;
         self.core().wait_for(std::slice::from_ref(ticket))?;
-        self.after_waiting_for(ticket, true)
+        self.after_waiting_for(ticket)
     }
 
-    pub(crate) fn after_waiting_for(&self, ticket: &Ticket, has_output: bool) -> Result<()> {
+    fn after_waiting_for(&self, ticket: &Ticket) -> Result<()> {
         let core = self.core();
-        if has_output {
-            core.link.call(|backend| backend.flush_output())?;
-        }
+        core.link.call(|backend| backend.flush_output())?;
         core.land_completed()?;
         core.finish_backlog(&ticket.timeline);
         Ok(())

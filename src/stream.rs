@@ -104,25 +104,12 @@ impl Stream {
 
     /// [Waits](Device::wait) for all work submitted so far.
     pub fn synchronize(&self) -> Result<()> {
-        let ticket = self.ticket();
-        self.core().wait_for(std::slice::from_ref(&ticket))?;
-        self.after_waiting_for(&ticket)
+        self.device.wait(&self.ticket())
     }
 
     /// [Polls](Device::poll) all work submitted so far.
     pub fn poll(&self) -> Result<bool> {
-        let ticket = self.ticket();
-        let done = self.timeline.poll(&self.core().link, ticket.number)?;
-        if done {
-            self.after_waiting_for(&ticket)?;
-        }
-        Ok(done)
-    }
-
-    fn after_waiting_for(&self, ticket: &Ticket) -> Result<()> {
-        // An idle stream then costs one driver call, as it does with the driver's own wait.
-        let is_repeat = self.is_shared() && self.timeline.note_wait(ticket.number);
-        self.device.after_waiting_for(ticket, !is_repeat)
+        self.device.poll(&self.ticket())
     }
 
     /// Runs `callback` some time after the work submitted so far has completed.

@@ -4,7 +4,7 @@
 //! reading ticket `n` covers every ticket up to `n`, and submitting needs no lock around the call.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::backend::{RawEvent, RawStream};
 use crate::backlog::Backlog;
@@ -20,9 +20,6 @@ const LABELS: usize = 8;
 const MARKS_PER_POLL: usize = 64;
 /// The longest that a back end blocks before the deadline is looked at.
 const WAIT_SLICE: Duration = Duration::from_millis(2);
-
-/// A wait this soon after the last one, with nothing to wait for, only repeats it.
-const REPEAT: Duration = Duration::from_micros(100);
 
 /// Work that has no ticket may be on the stream.
 const SHARED: u64 = 1 << 63;
@@ -78,8 +75,6 @@ struct State {
     spare_events: VecDeque<Arc<RawEvent>>,
     /// Each with the last ticket that bore it, the latest last.
     labels: VecDeque<(Arc<str>, u64)>,
-    /// On a shared stream, the last horizon that was waited for, and when.
-    last_wait: Option<(u64, Instant)>,
 }
 
 /// Lives from the creation of a stream until it has been dropped and its work has completed.
@@ -362,15 +357,6 @@ impl Timeline {
             patience.pause()?;
         }
         Ok(())
-    }
-
-    /// Notes a finished wait for the horizon `number`. Returns whether it found the stream idle just
-    /// after the wait for the horizon before.
-    pub fn note_wait(&self, number: u64) -> bool {
-        let now = Instant::now();
-        let last = self.state.lock().last_wait.replace((number, now));
-        let was_idle = self.marked.load(Ordering::Acquire) < number;
-        was_idle && last.is_some_and(|(last, at)| last + 1 == number && now - at < REPEAT)
     }
 
     /// Covers all work so far with an event, and never touches the raw stream again.

@@ -45,6 +45,8 @@ pub struct Queue {
 pub enum Ask {
     Poll,
     Wait,
+    /// A poll of the plugin's own, which does not count as the program's.
+    Rehearse,
 }
 
 /// The answer to an [`Ask`].
@@ -66,9 +68,19 @@ fn options(number: u32) -> StreamOptions {
     options
 }
 
-fn wait(stream: &Stream) -> offmap::Result<Progress> {
-    let started = stream.is_shared().then(Instant::now);
-    stream.synchronize()?;
+/// Polls and waits take the same path for as long as the stream may well be idle.
+fn progress(stream: &Stream, waits: bool) -> offmap::Result<Progress> {
+    let (device, is_shared) = (stream.device(), stream.is_shared());
+    let polls = !waits || is_shared && stream.is_known_idle();
+    let ticket = stream.ticket();
+    if polls && device.poll(&ticket)? {
+        return Ok(Progress::Idle);
+    }
+    if !waits {
+        return Ok(Progress::Busy);
+    }
+    let started = is_shared.then(Instant::now);
+    device.wait(&ticket)?;
     Ok(match started {
         Some(started) if started.elapsed() > LONG_WAIT => Progress::IdleAtLast,
         _ => Progress::Idle,
@@ -144,22 +156,17 @@ impl Queue {
     /// "busy" and that wait fails. A program that asks again is polling, and is let go; it fails at
     /// its next wait or at exit.
     pub fn ask(&self, ask: Ask) -> Outcome<Progress> {
-        let (accelerator, stream, waits) = (self.accelerator()?, self.stream(), ask == Ask::Wait);
+        let (accelerator, waits) = (self.accelerator()?, ask == Ask::Wait);
         if waits {
             accelerator.observe_wait(self);
         }
-        let mut progress = Ok(Progress::Busy);
-        if !waits || stream.is_shared() && stream.is_known_idle() {
-            progress =
-                (stream.poll()).map(|idle| if idle { Progress::Idle } else { Progress::Busy });
-        }
-        match (waits, progress == Ok(Progress::Busy)) {
-            (true, true) => progress = wait(&stream),
-            (false, false) => accelerator.observe_wait(self),
+        let mut progress = progress(&self.stream(), waits);
+        match ask {
+            Ask::Wait if progress.is_ok() => progress = accelerator.device.give_way().and(progress),
+            Ask::Poll if progress != Ok(Progress::Busy) => accelerator.observe_wait(self),
+            // The device remembers a fault for the program's next call.
+            Ask::Rehearse => return Ok(progress?),
             _ => {}
-        }
-        if waits {
-            progress = progress.and_then(|idle| accelerator.device.give_way().map(|()| idle));
         }
         match accelerator.waited(progress.map_err(Into::into)) {
             Err(Failure::Fault) if !waits => {

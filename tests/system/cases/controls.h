@@ -11,6 +11,16 @@ static inline void *control(const char *name) {
 
 #define DOUBLE(name) ((__typeof__(double_##name) *)control("double_" #name))
 
+#ifdef _OPENACC
+/* Starts the device, which may itself wait for the driver, and then stops its streams. */
+static inline void start_and_hold(int device) {
+  acc_set_device_num(device, acc_device_nvidia);
+  store_later(device_int(), 0, 0, 1);
+  acc_wait(1);
+  DOUBLE(hold_device)(device, 1);
+}
+#endif
+
 /* Runs `round` until the pool is warm, and then many times more. How far the host gets ahead of
    the device varies, so a pool may still grow now and then. */
 static inline void expect_no_driver_cost_when_warm(void (*round)(void)) {

@@ -11,16 +11,12 @@
 
    case: block_in_use_is_not_handed_out
 
-   case: polling_a_shared_stream_adds_no_events
-
    case: scalar_that_is_only_read_is_waited_for_but_not_copied_back
    except: layer
 
    case: small_data_mapped_again_finds_its_old_contents
    except: layer
 
-   case: only_a_repeated_wait_skips_the_flush
-   except: layer
 
    case: drivers_memory_can_be_freed
 
@@ -76,14 +72,6 @@ static void warm_regions_cost_no_driver_allocation(void) {
   expect_no_driver_cost_when_warm(mixed_round);
 }
 
-/* Starts the device, which may itself wait for the driver, and then stops its streams. */
-static void start_and_hold(int device) {
-  acc_set_device_num(device, acc_device_nvidia);
-  store_later(device_int(), 0, 0, 1);
-  acc_wait(1);
-  DOUBLE(hold_device)(device, 1);
-}
-
 static void block_in_use_is_not_handed_out(void) {
   start_and_hold(0);
   int *small = device_int(), *large = acc_malloc(LARGE);
@@ -94,17 +82,6 @@ static void block_in_use_is_not_handed_out(void) {
   CHECK(acc_malloc(LARGE) != large);
   for (int i = 0; i < 10000; i++) CHECK(device_int() != small);
   DOUBLE(hold_device)(0, 0);
-}
-
-static void polling_a_shared_stream_adds_no_events(void) {
-  start_and_hold(0);
-  CHECK(acc_get_cuda_stream(1));
-  store_later(device_int(), 1, 0, 1);
-  uint64_t before = DOUBLE(calls)("cuEventRecord");
-  for (int i = 0; i < 500; i++) CHECK(!acc_async_test(1));
-  CHECK(DOUBLE(calls)("cuEventRecord") - before < 5);
-  DOUBLE(hold_device)(0, 0);
-  while (!acc_async_test(1)) usleep(1000);
 }
 
 static void scalar_that_is_only_read_is_waited_for_but_not_copied_back(void) {
@@ -128,24 +105,6 @@ static void small_data_mapped_again_finds_its_old_contents(void) {
 #pragma acc data create(data)
   seen = fetch(acc_deviceptr(data));
   CHECK(seen == 7);
-}
-
-/* A stream's synchronisation is what delivers the output of kernels. */
-static void only_a_repeated_wait_skips_the_flush(void) {
-  int *cell = device_int();
-  store_later(cell, 0, 0, 1);
-  CHECK(acc_get_cuda_stream(1));
-  for (int round = 0; round < 20; round++) {
-    uint64_t before = DOUBLE(calls)("cuStreamSynchronize");
-    store_later(cell, round, 0, 1);
-    acc_wait(1);
-    usleep(1000);
-    acc_wait(1);
-    CHECK(DOUBLE(calls)("cuStreamSynchronize") - before >= 2);
-  }
-  uint64_t before = DOUBLE(calls)("cuStreamSynchronize");
-  for (int round = 0; round < 1000; round++) acc_wait(1);
-  CHECK(DOUBLE(calls)("cuStreamSynchronize") - before < 1000);
 }
 
 static void drivers_memory_can_be_freed(void) {
@@ -260,11 +219,10 @@ static void stalled_device_does_not_stop_the_others(void) {
 }
 
 CASES(CASE(warm_regions_cost_no_driver_allocation), CASE(block_in_use_is_not_handed_out),
-      CASE(polling_a_shared_stream_adds_no_events), CASE(drivers_memory_can_be_freed),
+      CASE(drivers_memory_can_be_freed),
       CASE(small_upload_follows_a_download_to_a_pinned_stack),
       CASE(scalar_that_is_only_read_is_waited_for_but_not_copied_back),
       CASE(small_data_mapped_again_finds_its_old_contents),
-      CASE(only_a_repeated_wait_skips_the_flush),
       CASE(drain_returns_everything), CASE(abandoned_blocks_are_never_freed),
       CASE(launch_hook_calls_back_on_each_device), CASE(launch_hook_calls_back_on_each_queue),
       CASE(stalled_device_does_not_stop_the_others))

@@ -166,10 +166,9 @@ pub extern "C" fn GOMP_OFFLOAD_openacc_async_synchronize(queue: &Queue) -> bool 
     }
     let waited = ask(queue, Ask::Wait);
     // Programs time their own work on the stream, and expect a further wait to cost what the
-    // driver's does. With cold caches it would cost twice that, so a poll warms them now. Whatever
-    // the poll finds, the next wait finds too.
+    // driver's does. With cold caches it would cost twice that, so a poll warms them now.
     if matches!(waited, Ok(Progress::IdleAtLast)) {
-        let _ = ask(queue, Ask::Poll);
+        let _ = ask(queue, Ask::Rehearse);
     }
     answer(waited.map(drop))
 }
