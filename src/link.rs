@@ -63,7 +63,7 @@ impl Link {
 
     /// A call that asks about completion. If that cannot be learnt, nothing can be trusted to
     /// complete again, so any failure is a fault.
-    pub fn query(&self, query: impl FnOnce(&dyn Backend) -> Result<bool>) -> Result<bool> {
+    pub fn query<T>(&self, query: impl FnOnce(&dyn Backend) -> Result<T>) -> Result<T> {
         self.call(|backend| {
             query(backend).map_err(|error| match error {
                 Error::Fault { .. } => error,

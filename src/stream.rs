@@ -1,18 +1,22 @@
 //! The public face of a stream.
 
 use std::fmt;
+use std::time::{Duration, Instant};
 
 use crate::backend::RawStream;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::maps::{Map, MapId};
 use crate::operation::Operation;
+use crate::patience::back_off;
 use crate::state::Core;
 use crate::sync::Arc;
 use crate::timeline::{Ticket, Timeline};
 
 /// A stream's deferred callbacks are polled whenever this many more have piled up.
 const DEFERRED_PER_POLL: usize = 8;
+/// How long a poll gives the event of an idle stream to complete.
+const EVENT_DELAY: Duration = Duration::from_millis(10);
 
 /// How to make a [`Stream`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -108,8 +112,26 @@ impl Stream {
     }
 
     /// [Polls](Device::poll) all work submitted so far.
+    ///
+    /// If the stream [is shared](Self::is_shared) and the back end
+    /// [cannot tell](crate::backend::Backend::stream_idle) whether it is idle, this records an event
+    /// and waits up to 10 ms for it. Polling one [ticket](Self::ticket) never waits.
     pub fn poll(&self) -> Result<bool> {
-        self.device.poll(&self.ticket())
+        let ticket = self.ticket();
+        let mut done = self.device.poll(&ticket)?;
+        // The next poll will need a newer event, so a loop of polls would never see one complete.
+        if !done
+            && self
+                .timeline
+                .awaits_only_an_event(&self.core().link, ticket.number)?
+        {
+            let started = Instant::now();
+            while !done && started.elapsed() < EVENT_DELAY {
+                back_off(started.elapsed());
+                done = self.device.poll(&ticket)?;
+            }
+        }
+        Ok(done)
     }
 
     /// Runs `callback` some time after the work submitted so far has completed.

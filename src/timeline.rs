@@ -286,14 +286,25 @@ impl Timeline {
 
     fn settle_if_idle(&self, link: &Link) -> Result<()> {
         let number = self.latest();
-        if !self.has_completed(number)
-            && let Ok(_attached) = self.attached.enter()
-            // SAFETY: the stream is attached.
-            && link.query(|backend| unsafe { backend.stream_idle(self.raw) })?
-        {
+        if !self.has_completed(number) && self.is_idle(link)? == Some(true) {
             self.advance(number);
         }
         Ok(())
+    }
+
+    /// `None` if only an event can tell.
+    fn is_idle(&self, link: &Link) -> Result<Option<bool>> {
+        match self.attached.enter() {
+            // SAFETY: the stream is attached.
+            Ok(_attached) => link.query(|backend| unsafe { backend.stream_idle(self.raw) }),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Whether the horizon `number` may stand for no work at all, and only its event will show that.
+    pub fn awaits_only_an_event(&self, link: &Link, number: u64) -> Result<bool> {
+        let is_marked = self.marked.load(Ordering::Acquire) >= number;
+        Ok(self.is_shared() && is_marked && self.is_idle(link)?.is_none())
     }
 
     /// Learns how far the stream has come, in a logarithmic number of queries. Records nothing.

@@ -107,9 +107,9 @@ pub unsafe trait Backend: Send + Sync + 'static {
         None
     }
 
-    /// Whether the stream is known to be idle. A back end that cannot tell answers `false`.
-    unsafe fn stream_idle(&self, _stream: RawStream) -> Result<bool> {
-        Ok(false)
+    /// Whether the stream is idle. A back end that cannot tell answers `None`.
+    unsafe fn stream_idle(&self, _stream: RawStream) -> Result<Option<bool>> {
+        Ok(None)
     }
 
     /// Makes later work on `stream` wait for the latest record of `event`.

@@ -113,7 +113,9 @@ impl<'a> Rig<'a> {
 
     pub fn is_idle(&self, stream: RawStream) -> bool {
         // SAFETY: the stream is the rig's.
-        unsafe { self.backend.stream_idle(stream) }.unwrap()
+        unsafe { self.backend.stream_idle(stream) }
+            .unwrap()
+            .unwrap()
     }
 
     pub fn order(&self, stream: RawStream, after: RawEvent) {

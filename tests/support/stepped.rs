@@ -306,8 +306,8 @@ unsafe impl Backend for Stepped {
         Ok(())
     }
 
-    unsafe fn stream_idle(&self, stream: RawStream) -> Result<bool> {
-        Ok(self.call().queue(stream).work.is_empty())
+    unsafe fn stream_idle(&self, stream: RawStream) -> Result<Option<bool>> {
+        Ok(Some(self.call().queue(stream).work.is_empty()))
     }
 
     unsafe fn stream_wait(&self, stream: RawStream, event: RawEvent) -> Result<()> {

@@ -90,7 +90,8 @@ pub struct offmap_backend {
     pub stream_destroy:
         Option<unsafe extern "C" fn(user: *mut c_void, stream: *mut c_void) -> offmap_status>,
     /// Says, without blocking, whether all the stream's work has completed and its notifications
-    /// have returned. If this is null, a poll may have to be repeated before it finds that out.
+    /// have returned. If this is null, a poll may have to be repeated before it finds that out, and
+    /// offmap_stream_poll may wait: see there.
     pub stream_idle: Option<
         unsafe extern "C" fn(
             user: *mut c_void,

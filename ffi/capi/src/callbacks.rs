@@ -217,13 +217,13 @@ unsafe impl Backend for Callbacks {
         (self.table.queue_depth != 0).then_some(self.table.queue_depth as usize)
     }
 
-    unsafe fn stream_idle(&self, stream: RawStream) -> Result<bool> {
+    unsafe fn stream_idle(&self, stream: RawStream) -> Result<Option<bool>> {
         let mut idle = false;
         if self.table.stream_idle.is_some() {
             // SAFETY: by the trait's contract.
             unsafe { call!(self.stream_idle(stream.0 as _, &mut idle)) }?;
         }
-        Ok(idle)
+        Ok(self.table.stream_idle.map(|_| idle))
     }
 
     unsafe fn stream_wait(&self, stream: RawStream, event: RawEvent) -> Result<()> {

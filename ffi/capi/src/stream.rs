@@ -144,6 +144,9 @@ pub extern "C" fn offmap_stream_synchronize(stream: offmap_stream) -> offmap_sta
 
 /// Says whether all work submitted so far has completed. If so, it has the effects of a wait.
 ///
+/// On a back end without `stream_idle`, only a new event shows that an adopted or exposed stream is
+/// idle, and this waits up to 10 ms for it. If events are slower than that, poll one ticket instead.
+///
 /// Blocks: in the driver. Runs deferred callbacks.
 #[unsafe(no_mangle)]
 pub extern "C" fn offmap_stream_poll(

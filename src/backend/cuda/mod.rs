@@ -232,11 +232,12 @@ unsafe impl Backend for Cuda {
         Some(1000)
     }
 
-    unsafe fn stream_idle(&self, stream: RawStream) -> Result<bool> {
+    unsafe fn stream_idle(&self, stream: RawStream) -> Result<Option<bool>> {
         // SAFETY: by the trait's contract.
         self.query("cuStreamQuery", || unsafe {
             (self.driver.cuStreamQuery)(stream.0)
         })
+        .map(Some)
     }
 
     unsafe fn stream_wait(&self, stream: RawStream, event: RawEvent) -> Result<()> {

@@ -172,11 +172,12 @@ unsafe impl Backend for Hip {
         Some(1000)
     }
 
-    unsafe fn stream_idle(&self, stream: RawStream) -> Result<bool> {
+    unsafe fn stream_idle(&self, stream: RawStream) -> Result<Option<bool>> {
         // SAFETY: by the trait's contract.
         self.query("hipStreamQuery", || unsafe {
             runtime::hipStreamQuery(stream.0 as _)
         })
+        .map(Some)
     }
 
     unsafe fn stream_wait(&self, stream: RawStream, event: RawEvent) -> Result<()> {

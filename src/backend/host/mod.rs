@@ -145,9 +145,9 @@ unsafe impl Backend for Host {
         Ok(())
     }
 
-    unsafe fn stream_idle(&self, stream: RawStream) -> Result<bool> {
+    unsafe fn stream_idle(&self, stream: RawStream) -> Result<Option<bool>> {
         self.health.check()?;
-        Ok(self.stream(stream)?.end().is_reached())
+        Ok(Some(self.stream(stream)?.end().is_reached()))
     }
 
     unsafe fn stream_wait(&self, stream: RawStream, raw: RawEvent) -> Result<()> {
