@@ -83,6 +83,8 @@ pub(crate) struct Record {
     pub uses: Uses,
     /// Open operations that name the map and have no ticket yet.
     pub pins: u32,
+    /// The present table holds it, and nobody else may release it.
+    pub is_present: bool,
     /// Released while pinned. The last pin retires it.
     pub released: bool,
 }
@@ -176,6 +178,7 @@ impl Shard {
             after,
             uses: Uses::new(),
             pins: 0,
+            is_present: false,
             released: false,
         };
         let map = record.describe(self.index, key);

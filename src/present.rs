@@ -36,8 +36,7 @@ impl HostRange {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Present {
-    /// The map that holds it. Name this in operations that use it, and leave its release to the
-    /// table.
+    /// The map that holds it. Name this in operations that use it. Only the table can release it.
     pub map: MapId,
     /// How far into the map the range starts.
     pub offset: u64,
@@ -97,10 +96,10 @@ impl PresentTable {
         }
     }
 
-    /// Finds the range, and adds `more` references to its entry.
+    /// Finds the range, and unless it is empty adds `more` references to its entry.
     fn refer(&mut self, range: HostRange, more: u64) -> Result<Option<Present>> {
         Ok(self.find(range)?.map(|(at, entry)| {
-            entry.references += more;
+            entry.references += if range.len == 0 { 0 } else { more };
             entry.locate((range.start - at) as u64)
         }))
     }
@@ -128,6 +127,8 @@ impl Device {
 
 impl Stream {
     /// Adds a reference to the range. If it was not present, allocates and uploads it.
+    ///
+    /// As in OpenACC, an empty range never gains or drops a reference.
     pub fn copy_in<T: Pod>(&self, host: &[T]) -> Result<Present> {
         let upload = |map| self.upload(map, bytemuck::cast_slice(host));
         self.enter(HostRange::of(host), upload)
@@ -207,6 +208,17 @@ impl Stream {
             .ok_or(Error::NotPresent { start, len })
     }
 
+    fn set_present(&self, map: MapId, is_present: bool) {
+        if let Ok(record) = self.core().shard_of_map(map).live(map) {
+            record.is_present = is_present;
+        }
+    }
+
+    fn release_present(&self, map: MapId) -> Result<()> {
+        self.set_present(map, false);
+        self.release(map)
+    }
+
     fn enter(&self, range: HostRange, fill: impl FnOnce(Map) -> Result<()>) -> Result<Present> {
         let core = self.core();
         core.check_open()?;
@@ -220,9 +232,10 @@ impl Stream {
         }
         // The map is filled before it is listed, so whoever finds it is ordered after the upload.
         let map = scopeguard::guard(self.alloc(range.len as u64)?, |map| {
-            drop(self.release(map.id))
+            drop(self.release_present(map.id))
         });
         fill(*map)?;
+        self.set_present(map.id, true);
         let mut table = core.present.lock();
         if let Some(by_another_thread) = table.refer(range, 1)? {
             return Ok(by_another_thread);
@@ -240,6 +253,9 @@ impl Stream {
         count: References,
         save: impl FnOnce(Present) -> Result<()>,
     ) -> Result<()> {
+        if range.len == 0 {
+            return Ok(());
+        }
         let core = self.core();
         let mut table = core.present.lock();
         let Some((at, entry)) = table.find(range)? else {
@@ -260,10 +276,10 @@ impl Stream {
                 table.0.insert(at, entry);
             } else {
                 drop(table);
-                self.release(present.map)?;
+                self.release_present(present.map)?;
             }
             return Err(error);
         }
-        self.release(present.map)
+        self.release_present(present.map)
     }
 }

@@ -17,6 +17,11 @@ impl Core {
             return Ok(());
         }
         let record = record.map_err(|_| Error::UnknownMap)?;
+        if record.is_present {
+            return Err(Error::InvalidArgument(
+                "the present table owns this map; delete its host range or copy it out instead",
+            ));
+        }
         if record.pins > 0 {
             record.released = true;
             if let Some(timeline) = last {

@@ -141,3 +141,29 @@ fn threads_that_copy_in_one_range_share_one_entry() {
     assert_eq!((maps, entry.references), ([entry.map; 8], 8));
     assert_eq!(device.stats().live_bytes, 100_096);
 }
+
+#[test]
+fn an_empty_range_neither_gains_nor_drops_a_reference() {
+    let stream = host(MIB).create_stream().unwrap();
+    let mut data = [1u8; 8];
+    stream.fill(stream.copy_in(&data).unwrap(), 5, 8).unwrap();
+    assert_eq!(stream.copy_in(&data[..0]).unwrap().references, 1);
+    stream.copy_out(&mut data[..0], References::One).unwrap();
+    (stream.delete(HostRange::of(&data[4..4]), References::All)).unwrap();
+    stream.copy_out(&mut data, References::One).unwrap();
+    assert_eq!(data, [5; 8]);
+}
+
+#[test]
+fn only_the_table_releases_its_maps() {
+    let device = host(MIB);
+    let stream = device.create_stream().unwrap();
+    let mut data = [1u8; 8];
+    let present = stream.copy_in(&data).unwrap();
+    stream.fill(present, 5, 8).unwrap();
+    for refusal in [device.release(present.map), stream.release(present.map)] {
+        assert!(matches!(refusal, Err(Error::InvalidArgument(_))));
+    }
+    stream.copy_out(&mut data, References::One).unwrap();
+    assert_eq!((data, device.stats().live_bytes), ([5; 8], 0));
+}

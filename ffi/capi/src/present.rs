@@ -19,7 +19,7 @@ pub const OFFMAP_FINALIZE: u32 = 4;
 pub struct offmap_present {
     /// sizeof(offmap_present).
     pub size: usize,
-    /// The map that holds it. Name it in operations; the table owns it and releases it.
+    /// The map that holds it. Name it in operations; only the table can release it.
     pub map: offmap_map,
     /// How far into the map the range starts.
     pub offset: u64,
@@ -80,7 +80,8 @@ fn finish_download(stream: &Stream, flags: u32) -> Outcome {
 }
 
 /// Adds a reference to the host range. If it was not present, allocates and uploads it. `host` has
-/// been read when this returns. `present` may be null.
+/// been read when this returns. `present` may be null. As in OpenACC, an empty range never gains or
+/// drops a reference.
 ///
 /// Blocks: for room. Runs deferred callbacks.
 #[unsafe(no_mangle)]
