@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::backend::cuda::Cuda;
-use crate::backend::host::Host;
+use crate::backend::host::{self, Host};
 use crate::backend::{Backend, DevicePtr, RawStream};
 use crate::config::{Config, FiniPolicy};
 use crate::error::{Error, Result};
@@ -26,7 +26,14 @@ struct Owner(Arc<Core>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.fini(self.0.config.fini);
+        let core = self.0.clone();
+        let fini = move || drop(core.fini(core.config.fini));
+        // A kernel that drops the last handle must not wait for its own stream.
+        if !host::is_stream_thread()
+            || crate::thread::spawn(c"offmap-fini", 2 << 20, fini.clone()).is_err()
+        {
+            fini();
+        }
     }
 }
 

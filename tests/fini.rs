@@ -336,3 +336,19 @@ fn threads_that_keep_working_through_fini_get_closed_and_leave_nothing() {
         backend.assert_nothing_left();
     }
 }
+
+#[test]
+fn a_kernel_that_drops_the_last_handle_does_not_stop_later_work() {
+    let policy = support::config(|config| config.fini = FiniPolicy::Drain(None));
+    let device = offmap::Device::new(offmap::backend::host::Host::new(MIB), policy).unwrap();
+    let stream = device.create_stream().unwrap();
+    let (held, (sender, ran)) = (stall(&stream, &[]), std::sync::mpsc::channel());
+    stream.begin().unwrap().run(move || drop(device)).unwrap();
+    (stream
+        .begin()
+        .unwrap()
+        .run(move || sender.send(()).unwrap()))
+    .unwrap();
+    drop((stream, held));
+    ran.recv_timeout(Duration::from_secs(60)).unwrap();
+}

@@ -7,6 +7,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+pub(crate) use self::stream::is_stream_thread;
 use self::stream::{Health, HostStream, Point};
 use super::{Backend, DevicePtr, RawEvent, RawStream};
 use crate::error::{Error, Result};

@@ -1,5 +1,6 @@
 //! The thread behind one stream of the host back end.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -13,6 +14,15 @@ use crate::thread::Thread;
 const STACK_BYTES: usize = 64 << 20;
 
 type Work = Box<dyn FnOnce() + Send>;
+
+thread_local! {
+    static SERVED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread runs the work of a stream.
+pub(crate) fn is_stream_thread() -> bool {
+    SERVED.get()
+}
 
 /// Whether a device's streams still run work. A panic or abandonment stops them all for good.
 #[derive(Debug, Default)]
@@ -69,6 +79,7 @@ impl Progress {
     }
 
     fn serve(&self, queue: Receiver<Work>, health: &Health) {
+        SERVED.set(true);
         for (work, count) in std::iter::from_fn(|| queue.receive()).zip(1..) {
             drop(
                 self.changed
