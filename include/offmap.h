@@ -67,14 +67,14 @@
 // For a copy: do not wait for the host side.
 //
 // An upload from pinned memory then reads it in stream order, and a download to pinned memory
-// writes it in stream order. A download to ordinary memory lands inside the first wait or poll
-// that finds it complete, a later copy of the same range, or a fini that drains before
-// offmap_device_begin_exit. The caller keeps the memory valid until then; after an abandon, pinned
-// memory must stay valid for ever. A very large download may wait anyway.
+// writes it in stream order. A download to ordinary memory lands inside the first `_wait`, `_poll`
+// or `_synchronize` function that finds it complete, a later copy of the same range, or a fini that
+// drains before offmap_device_begin_exit. The caller keeps the memory valid until then; after an
+// abandon, pinned memory must stay valid for ever. A very large download may wait anyway.
 #define OFFMAP_ASYNC 1
 
 // With OFFMAP_ASYNC, for a download to a stack frame: drop the data if the destination has changed
-// meanwhile, or once offmap_device_begin_exit has been called.
+// meanwhile, or if offmap_device_begin_exit is called before it lands.
 #define OFFMAP_IF_UNCHANGED 2
 
 // For a copy-out or delete: drop all references, as OpenACC's `finalize` does.
@@ -182,7 +182,7 @@ typedef uint64_t offmap_operation;
 typedef struct offmap_present {
   // sizeof(offmap_present).
   size_t size;
-  // The map that holds it. Name it in operations; the table owns it and releases it.
+  // The map that holds it. Name it in operations; only the table can release it.
   offmap_map map;
   // How far into the map the range starts.
   uint64_t offset;
@@ -254,7 +254,8 @@ typedef struct offmap_backend {
   // Destroys an idle stream from `stream_create`. The two come together.
   offmap_status (*stream_destroy)(void *user, void *stream);
   // Says, without blocking, whether all the stream's work has completed and its notifications
-  // have returned. If this is null, a poll may have to be repeated before it finds that out.
+  // have returned. If this is null, a poll may have to be repeated before it finds that out, and
+  // offmap_stream_poll may wait: see there.
   offmap_status (*stream_idle)(void *user, void *stream, bool *idle);
   // Creates an event.
   offmap_status (*event_create)(void *user, void **event);
@@ -418,7 +419,7 @@ offmap_status offmap_device_open_hip(uint32_t ordinal,
 // Finalises the device with its own policy, unless that has been done, and ends the handle.
 // Its streams and tickets must still be closed, before or after.
 //
-// Blocks: until the deadline.
+// Blocks: until the deadline. Runs deferred callbacks.
 offmap_status offmap_device_close(offmap_device device);
 
 // Gives the settings in force. `cache_limit` and `copy_threads` stay 0 if nothing set them.
@@ -506,6 +507,9 @@ offmap_status offmap_stream_raw(offmap_stream stream, void **raw);
 offmap_status offmap_stream_synchronize(offmap_stream stream);
 
 // Says whether all work submitted so far has completed. If so, it has the effects of a wait.
+//
+// On a back end without `stream_idle`, only a new event shows that an adopted or exposed stream is
+// idle, and this waits up to 10 ms for it. If events are slower than that, poll one ticket instead.
 //
 // Blocks: in the driver. Runs deferred callbacks.
 offmap_status offmap_stream_poll(offmap_stream stream, bool *done);
@@ -717,7 +721,8 @@ offmap_status offmap_operation_finish(offmap_operation operation,
                                       offmap_ticket *ticket);
 
 // Adds a reference to the host range. If it was not present, allocates and uploads it. `host` has
-// been read when this returns. `present` may be null.
+// been read when this returns. `present` may be null. As in OpenACC, an empty range never gains or
+// drops a reference.
 //
 // Blocks: for room. Runs deferred callbacks.
 offmap_status offmap_present_copyin(offmap_stream stream,

@@ -60,7 +60,7 @@ impl Core {
             Err(block) => {
                 self.add_to_batch(block);
                 Err(Error::InvalidArgument(
-                    "too many live maps: the limit is 2^28",
+                    "too many live maps: the limit is 2^28".into(),
                 ))
             }
         }
@@ -198,7 +198,7 @@ impl Core {
             return Ok(false);
         }
         let free = self.link.call(|backend| backend.free_memory())?;
-        Ok(free + self.memory.reserved() < self.memory.live() + size)
+        Ok(free.saturating_add(self.memory.reserved()) < self.memory.live() + size)
     }
 
     /// Whether giving a segment back would return at once.

@@ -102,7 +102,7 @@ impl<T: Pod> Buffer<T> {
 
     /// Downloads every element, and waits for them.
     pub fn to_vec(&self, stream: &Stream) -> Result<Vec<T>> {
-        let mut data = vec![T::zeroed(); self.len];
+        let mut data = zeroed(self.len)?;
         self.download(stream, 0, &mut data)?;
         Ok(data)
     }
@@ -119,7 +119,10 @@ impl<T: Pod> Buffer<T> {
     /// Submits a copy from a buffer of the same length.
     pub fn copy_from(&mut self, stream: &Stream, source: &Self) -> Result<()> {
         if self.len != source.len {
-            return Err(Error::InvalidArgument("the buffers differ in length"));
+            return Err(Error::InvalidArgument(format!(
+                "cannot copy a buffer of {} elements to one of {}",
+                source.len, self.len
+            )));
         }
         stream.copy(self.id, source.id, bytes_of::<T>(self.len))
     }
@@ -127,6 +130,16 @@ impl<T: Pod> Buffer<T> {
     fn place(&self, index: usize) -> Place {
         Place::at(self.id, bytes_of::<T>(index) as u64)
     }
+}
+
+/// Unlike `vec!`, this does not abort if the host has less memory than the device.
+fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| {
+        let bytes = bytes_of::<T>(len);
+        Error::Unavailable(format!(
+            "the host has no room for {bytes} bytes; download a part at a time"
+        ))
+    })
 }
 
 impl<T: Pod> Drop for Buffer<T> {
@@ -162,7 +175,7 @@ impl<T: Pod> Readback<T> {
 
     /// Waits for the elements.
     pub fn wait(self) -> Result<Vec<T>> {
-        let mut data = vec![T::zeroed(); self.len];
+        let mut data = zeroed(self.len)?;
         self.wait_into(&mut data)?;
         Ok(data)
     }

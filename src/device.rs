@@ -215,7 +215,7 @@ impl Device {
     pub fn available_memory(&self) -> Result<u64> {
         let stats = self.stats();
         let free = self.core().link.call(|backend| backend.free_memory())?;
-        Ok(free + stats.cached_bytes + stats.pending_bytes)
+        Ok(free.saturating_add(stats.cached_bytes + stats.pending_bytes))
     }
 
     /// Collects, and returns the accounts.

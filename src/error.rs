@@ -109,7 +109,7 @@ pub enum Error {
 
     /// An argument makes no sense.
     #[error("{0}")]
-    InvalidArgument(&'static str),
+    InvalidArgument(String),
 
     /// An environment variable has a value that cannot be read.
     #[error("{name}={value:?}: expected {expected}")]

@@ -8,6 +8,9 @@ use crate::live::Live;
 use crate::pool::{self, Block, Pool, Segment};
 use crate::sync::{AtomicU64, Mutex, Ordering::Relaxed};
 
+/// A larger device counts as this large, so that no sum of a few sizes overflows.
+const MAX_CAPACITY: u64 = 1 << 60;
+
 #[derive(Default)]
 struct Cache {
     pool: Pool,
@@ -29,6 +32,7 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub fn new(capacity: u64, config: &Config) -> Self {
+        let capacity = capacity.min(MAX_CAPACITY);
         let cache_limit = config.cache_limit.unwrap_or(capacity / 8);
         Self {
             capacity,

@@ -76,7 +76,7 @@ impl PresentTable {
     fn find(&mut self, range: HostRange) -> Result<Option<(usize, &mut Entry)>> {
         let HostRange { start, len } = range;
         let Some(end) = start.checked_add(len.max(1)) else {
-            return Err(Error::InvalidArgument("the host range wraps around"));
+            return Err(Error::InvalidArgument("the host range wraps around".into()));
         };
         let Some((&at, entry)) = self.0.range_mut(..end).next_back() else {
             return Ok(None);
@@ -227,7 +227,7 @@ impl Stream {
         }
         if range.len == 0 {
             return Err(Error::InvalidArgument(
-                "an empty host range cannot be made present",
+                "an empty host range cannot be made present".into(),
             ));
         }
         // The map is filled before it is listed, so whoever finds it is ordered after the upload.

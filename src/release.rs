@@ -19,7 +19,8 @@ impl Core {
         let record = record.map_err(|_| Error::UnknownMap)?;
         if record.is_present {
             return Err(Error::InvalidArgument(
-                "the present table owns this map; delete its host range or copy it out instead",
+                "the present table owns this map; delete its host range or copy it out instead"
+                    .into(),
             ));
         }
         if record.pins > 0 {

@@ -110,7 +110,7 @@ impl Core {
         match timeline.device == self.id {
             true => Ok(()),
             false => Err(Error::InvalidArgument(
-                "the stream belongs to another device",
+                "the stream belongs to another device".into(),
             )),
         }
     }

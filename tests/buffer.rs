@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod support;
+
 use std::mem::forget;
 use std::time::Duration;
 
@@ -36,7 +38,7 @@ fn an_access_past_the_end_is_refused_and_changes_nothing() {
         assert!(matches!(download, Err(Error::OutOfBounds { .. })));
     }
     let longer = Buffer::zeroed(&stream, 3).unwrap();
-    let unequal = Error::InvalidArgument("the buffers differ in length");
+    let unequal = Error::InvalidArgument("cannot copy a buffer of 3 elements to one of 2".into());
     assert_eq!(buffer.copy_from(&stream, &longer), Err(unequal));
     let readback = buffer.start_download(&stream).unwrap();
     assert!(readback.wait_into(&mut [0; 3]).is_err());
@@ -172,4 +174,12 @@ fn a_buffer_is_unknown_to_another_device_and_after_release_by_id() {
     assert_eq!(buffer.to_vec(&stream), Err(Error::UnknownMap));
     drop(buffer);
     assert_eq!(next.to_vec(&stream).unwrap(), [5]);
+}
+
+#[test]
+fn a_buffer_too_large_for_the_host_gives_an_error() {
+    let device = support::Stepped::new(1 << 56).open(offmap::Config::default());
+    let stream = device.create_stream().unwrap();
+    let buffer = Buffer::<u8>::new(&stream, 1 << 55).unwrap();
+    assert!(matches!(buffer.to_vec(&stream), Err(Error::Unavailable(_))));
 }

@@ -162,3 +162,12 @@ fn out_of_memory_gives_the_accounts_without_waiting_for_work_that_cannot_help() 
     }
     assert!(device.alloc(26 * MIB).is_ok());
 }
+
+#[test]
+fn sizes_near_the_largest_integer_are_refused_on_a_device_that_claims_as_much() {
+    let device = support::host(u64::MAX);
+    device.alloc(1).unwrap();
+    for size in [u64::MAX, u64::MAX - 255, 1 << 60] {
+        assert!(matches!(device.alloc(size), Err(Error::OutOfMemory { .. })));
+    }
+}

@@ -292,3 +292,16 @@ fn a_panic_in_a_callback_or_a_kept_value_reaches_no_caller() {
     stream.synchronize().unwrap();
     assert!(was_called.try_recv().is_ok());
 }
+
+#[test]
+fn polls_find_a_shared_stream_idle_by_events_alone() {
+    let backend = Stepped::new(MIB).with_slow_events_only();
+    let device = backend.open(Config::default());
+    let (stream, raw) = backend.stream(&device);
+    stream.expose();
+    backend.hold(raw);
+    backend.read(&stream, stream.alloc(KIB).unwrap()).unwrap();
+    assert!((0..5).all(|_| stream.poll() == Ok(false)));
+    backend.finish(raw);
+    eventually(|| stream.poll().unwrap());
+}

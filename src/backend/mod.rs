@@ -182,5 +182,5 @@ pub unsafe trait Backend: Send + Sync + 'static {
 
 fn staging_layout(bytes: usize) -> Result<Layout> {
     Layout::from_size_align(bytes.max(1), align_of::<u128>())
-        .map_err(|_| Error::InvalidArgument("the staging buffer is too large"))
+        .map_err(|_| Error::InvalidArgument("the staging buffer is too large".into()))
 }

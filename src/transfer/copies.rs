@@ -45,7 +45,7 @@ impl Download {
     pub fn read(&self, to: &mut [u8]) -> Result<()> {
         if to.len() != self.staged.len {
             return Err(Error::InvalidArgument(
-                "the slice and the download differ in length",
+                "the slice and the download differ in length".into(),
             ));
         }
         let core = self.device.core();
@@ -175,7 +175,7 @@ impl Stream {
         }
         if to.abs_diff(from) < len as u64 {
             return Err(Error::InvalidArgument(
-                "the source and the destination overlap",
+                "the source and the destination overlap".into(),
             ));
         }
         // SAFETY: the bounds were checked, and the operation holds the maps.

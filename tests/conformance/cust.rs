@@ -65,6 +65,6 @@ fn a_stream_of_another_context_is_refused(_: &Target) {
     let device = open();
     let gpu = cust::device::Device::get_device(0).unwrap();
     let _other = legacy::Context::create_and_push(ContextFlags::SCHED_AUTO, gpu).unwrap();
-    let refusal = Error::InvalidArgument("the stream belongs to another CUDA context");
+    let refusal = Error::InvalidArgument("the stream belongs to another CUDA context".into());
     assert_eq!(device.adopt(new_stream()).unwrap_err(), refusal);
 }

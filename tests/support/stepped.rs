@@ -57,6 +57,8 @@ pub struct Counts {
 struct State {
     capacity: u64,
     eager: bool,
+    /// With `Some`, only events tell of progress. The number is how often the latest will say no.
+    denials: Option<u32>,
     next_address: u64,
     allocations: BTreeMap<u64, u64>,
     queues: Vec<Queue>,
@@ -162,6 +164,12 @@ impl Stepped {
     /// Work completes as it is submitted, except on streams that are held.
     pub fn eager(self) -> Self {
         self.state().eager = true;
+        self
+    }
+
+    /// It cannot tell whether a stream is idle, and a new event completes only at its third poll.
+    pub fn with_slow_events_only(self) -> Self {
+        self.state().denials = Some(0);
         self
     }
 
@@ -307,7 +315,9 @@ unsafe impl Backend for Stepped {
     }
 
     unsafe fn stream_idle(&self, stream: RawStream) -> Result<Option<bool>> {
-        Ok(Some(self.call().queue(stream).work.is_empty()))
+        let mut state = self.call();
+        let is_idle = state.queue(stream).work.is_empty();
+        Ok(state.denials.is_none().then_some(is_idle))
     }
 
     unsafe fn stream_wait(&self, stream: RawStream, event: RawEvent) -> Result<()> {
@@ -339,6 +349,7 @@ unsafe impl Backend for Stepped {
         state.event(event);
         state.queue(stream);
         state.events[event.0] = Some(state.end(stream.0));
+        state.denials = state.denials.map(|_| 2);
         Ok(())
     }
 
@@ -351,6 +362,10 @@ unsafe impl Backend for Stepped {
     unsafe fn wait_event(&self, event: RawEvent, _timeout: Duration) -> Result<bool> {
         let mut state = self.call();
         let point = state.event(event);
+        if let Some(denials @ 1..) = &mut state.denials {
+            *denials -= 1;
+            return Ok(false);
+        }
         Ok(state.reach(point))
     }
 

@@ -73,11 +73,13 @@ pub(crate) unsafe fn read_config(given: *const offmap_config) -> Outcome<Config>
         return Ok(config);
     };
     let given = given.read()?;
-    // An environment that says to abandon has no timeout, so it gets the default.
-    let inherited_ms = match config.fini {
-        FiniPolicy::Drain(_) => offmap_config::from(&config).fini_timeout_ms,
-        _ => offmap_config::from(&Config::default()).fini_timeout_ms,
+    // OFFMAP_FINI=abandon would hide the environment's timeout.
+    let timeout_only = |name: &str| {
+        std::env::var(name)
+            .ok()
+            .filter(|_| name == "OFFMAP_FINI_TIMEOUT")
     };
+    let inherited_ms = offmap_config::from(&Config::from_lookup(timeout_only)?).fini_timeout_ms;
     let timeout_ms = Some(given.fini_timeout_ms).filter(|ms| *ms != 0);
     let policy = match (given.fini, config.fini) {
         (OFFMAP_FINI_DEFAULT, FiniPolicy::Drain(_)) if timeout_ms.is_some() => OFFMAP_FINI_DRAIN,

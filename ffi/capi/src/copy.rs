@@ -16,13 +16,13 @@ pub const OFFMAP_BY_ADDRESS: offmap_map = u64::MAX;
 /// For a copy: do not wait for the host side.
 ///
 /// An upload from pinned memory then reads it in stream order, and a download to pinned memory
-/// writes it in stream order. A download to ordinary memory lands inside the first wait or poll
-/// that finds it complete, a later copy of the same range, or a fini that drains before
-/// offmap_device_begin_exit. The caller keeps the memory valid until then; after an abandon, pinned
-/// memory must stay valid for ever. A very large download may wait anyway.
+/// writes it in stream order. A download to ordinary memory lands inside the first `_wait`, `_poll`
+/// or `_synchronize` function that finds it complete, a later copy of the same range, or a fini that
+/// drains before offmap_device_begin_exit. The caller keeps the memory valid until then; after an
+/// abandon, pinned memory must stay valid for ever. A very large download may wait anyway.
 pub const OFFMAP_ASYNC: u32 = 1;
 /// With OFFMAP_ASYNC, for a download to a stack frame: drop the data if the destination has changed
-/// meanwhile, or once offmap_device_begin_exit has been called.
+/// meanwhile, or if offmap_device_begin_exit is called before it lands.
 pub const OFFMAP_IF_UNCHANGED: u32 = 2;
 
 pub(crate) fn arrival(flags: u32) -> Outcome<Arrival> {

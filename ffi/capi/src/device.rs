@@ -150,7 +150,7 @@ fn hip(ordinal: u32, _config: Config) -> offmap::Result<Device> {
 /// Finalises the device with its own policy, unless that has been done, and ends the handle.
 /// Its streams and tickets must still be closed, before or after.
 ///
-/// Blocks: until the deadline.
+/// Blocks: until the deadline. Runs deferred callbacks.
 #[unsafe(no_mangle)]
 pub extern "C" fn offmap_device_close(device: offmap_device) -> offmap_status {
     guard(|| {

@@ -113,7 +113,7 @@ impl CustDevice {
         driver.check("cuStreamGetCtx", code)?;
         if context != self.context {
             return Err(Error::InvalidArgument(
-                "the stream belongs to another CUDA context",
+                "the stream belongs to another CUDA context".into(),
             ));
         }
         Ok(CustStream {

@@ -78,7 +78,7 @@ impl Cuda {
     /// its downloads exists or another thread is inside one of its calls.
     pub unsafe fn from_context(context: *mut c_void) -> Result<Self> {
         if context.is_null() {
-            return Err(Error::InvalidArgument("the CUDA context is null"));
+            return Err(Error::InvalidArgument("the CUDA context is null".into()));
         }
         Ok(Self::over(Driver::installed()?, context as Handle, None))
     }

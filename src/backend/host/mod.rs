@@ -51,7 +51,9 @@ impl Host {
 
     fn stream(&self, raw: RawStream) -> Result<Arc<HostStream>> {
         let found = self.streams.lock().get(&raw.0).cloned();
-        found.ok_or(Error::InvalidArgument("not a stream of this host device"))
+        found.ok_or(Error::InvalidArgument(
+            "not a stream of this host device".into(),
+        ))
     }
 
     fn submit(&self, on: RawStream, work: impl FnOnce() + Send + 'static) -> Result<()> {

@@ -222,7 +222,9 @@ static void flags_and_settings(void) {
   OK(offmap_device_close(out));
   /* A timeout left at 0 is the environment's, whatever the policy. */
   config.fini_timeout_ms = 0;
+  setenv("OFFMAP_FINI", "abandon", 1);
   OK(offmap_device_open_host(MIB, &config, &out));
+  unsetenv("OFFMAP_FINI");
   OK(offmap_device_config(out, &config));
   CHECK(config.fini == OFFMAP_FINI_DRAIN && config.fini_timeout_ms == 2000);
   OK(offmap_device_close(out));
