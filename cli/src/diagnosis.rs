@@ -1,7 +1,10 @@
 //! Why a program would not use a device. Each answer is a cause and its cure.
 
-use offmap_protocol::DeviceChoice;
+use std::cell::LazyCell;
 
+use offmap_protocol::{DeviceChoice, Settings};
+
+use crate::machine;
 use crate::program::{Libgomp, Program};
 use crate::tree::NVPTX_PLUGIN;
 
@@ -20,6 +23,24 @@ pub fn of_environment(device: DeviceChoice) -> Vec<String> {
     };
     let cause = |(name, value)| format!("{name}={value} keeps regions off the device; unset it");
     hindrances.into_iter().filter(set).map(cause).collect()
+}
+
+/// Variables of libgomp's that name a device which is not there.
+pub fn of_device_numbers(settings: &Settings) -> Vec<String> {
+    let count = LazyCell::new(|| machine::device_count(settings));
+    let cause = |name| {
+        let number: usize = std::env::var(name).ok()?.trim().parse().ok()?;
+        (number > 0 && (1..=number).contains(&*count)).then(|| {
+            format!(
+                "{name}={number} is past the last device, which is {}; unset it",
+                *count - 1
+            )
+        })
+    };
+    ["OMP_DEFAULT_DEVICE", "ACC_DEVICE_NUM"]
+        .into_iter()
+        .filter_map(cause)
+        .collect()
 }
 
 /// What is wrong with `libgomp`.

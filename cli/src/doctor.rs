@@ -53,6 +53,7 @@ pub fn doctor(arguments: &ArgMatches) -> Result<u8, Failure> {
     }
     fixes.extend(program.and_then(|program| diagnosis::of_program(&program, device)));
     fixes.extend(diagnosis::of_environment(device));
+    fixes.extend(diagnosis::of_device_numbers(&settings));
 
     match destination(device, cuda.is_some_and(|cuda| cuda.has_gpu()), amd > 0) {
         Ok(place) if fixes.is_empty() => lines.push(("ready", format!("regions will run {place}"))),

@@ -17,6 +17,19 @@ pub fn device(settings: &Settings) -> DeviceChoice {
     }
 }
 
+/// How many devices the program will see.
+pub fn device_count(settings: &Settings) -> usize {
+    let nvidia = || Cuda::probe().map_or(0, |cuda| cuda.gpus.map_or(0, |gpus| gpus.len()));
+    match device(settings) {
+        DeviceChoice::Host => settings.host_devices,
+        DeviceChoice::Cuda => nvidia(),
+        DeviceChoice::Layer => nvidia() + amd_gpus(),
+        DeviceChoice::Auto => Some(nvidia())
+            .filter(|count| *count > 0)
+            .unwrap_or(settings.host_devices),
+    }
+}
+
 /// Whether there is any sign of an NVIDIA GPU, without loading its driver.
 pub fn may_have_nvidia_gpu() -> bool {
     let nodes = ["/dev/nvidiactl", "/proc/driver/nvidia", "/dev/dxg"];

@@ -20,20 +20,23 @@ use clap::{Arg, Command, value_parser};
 use crate::failure::{Failure, say};
 
 fn command() -> Command {
-    let program = || Arg::new("PROGRAM").value_parser(value_parser!(OsString));
+    let program = || {
+        let words = Arg::new("PROGRAM").num_args(1..).trailing_var_arg(true);
+        words.value_parser(value_parser!(OsString))
+    };
     let run = Command::new("run")
         .about("Run a program with offmap's plugin in place of GCC's")
         .override_usage("offmap run [OPTIONS] [--] PROGRAM [ARGS]...")
         .arg(
-            (program()
+            program()
                 .required(true)
-                .num_args(1..)
-                .trailing_var_arg(true))
-            .help("The program and its arguments"),
+                .help("The program and its arguments"),
         );
     let doctor = Command::new("doctor")
         .about("Say what `offmap run` will do on this machine, and what to fix")
-        .arg(program().help("A program to look into; it is not run"));
+        .arg(
+            program().help("A program to look into; it is not run, and its arguments are ignored"),
+        );
     let env = Command::new("env")
         .about("Print the lines that set up a job script or a module file")
         .arg(

@@ -85,7 +85,7 @@ pub fn run(arguments: &ArgMatches) -> Result<u8, Failure> {
         let _ = write_report(&outer.join(format!("{:020}-{pid}.json", now_ns())), &report);
     }
     if report.devices.is_empty() {
-        let cause = likely_cause(&path, device, status.success());
+        let cause = likely_cause(&path, &settings, status.success());
         say(&format!("{} never used a device: {cause}", name.display()));
     } else if report.devices.iter().all(|device| device.launches == 0)
         && let Some(program) = Program::read(&path).filter(|program| program.regions > 0)
@@ -141,7 +141,12 @@ fn prepare_outputs(
         Some(ReportTarget::File(pattern)) => Some(pattern),
         _ => None,
     };
-    if report.is_some() && report == settings.trace.as_ref() {
+    let place = |pattern: &PathPattern| {
+        let path = std::path::absolute(pattern.expand(&process)).ok()?;
+        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+    };
+    let [report_place, trace_place] = [report, settings.trace.as_ref()].map(|p| p.and_then(place));
+    if report_place.is_some() && report_place == trace_place {
         return Err(Failure::refused("--report and --trace name the same file"));
     }
     let outputs = [
@@ -221,7 +226,8 @@ fn write_files(pattern: &PathPattern, report: &Report, pid: u32) -> bool {
     all_written
 }
 
-fn likely_cause(path: &Path, device: DeviceChoice, succeeded: bool) -> String {
+fn likely_cause(path: &Path, settings: &Settings, succeeded: bool) -> String {
+    let device = machine::device(settings);
     let program = Program::read(path);
     let of_program = || {
         let program = program.as_ref()?;
@@ -241,6 +247,7 @@ fn likely_cause(path: &Path, device: DeviceChoice, succeeded: bool) -> String {
     known
         .or_else(of_program)
         .or_else(of_machine)
+        .or_else(|| diagnosis::of_device_numbers(settings).pop())
         .unwrap_or_else(|| {
             match program {
                 None => "it is a script; try offmap doctor on the program that it starts",

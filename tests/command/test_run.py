@@ -105,7 +105,7 @@ class Run(Case):
             (["--report", "no/r.json", "--trace", "old.json", *touch], {}, 125, "cannot write the report to"),
             (["--report", ".", *touch], {}, 125, "Is a directory"),
             (["--trace", "no/t.json", *touch], {}, 125, "cannot write the trace to"),
-            (["--trace", "old.json", "--report", "old.json", *touch], {}, 125, "the same file"),
+            (["--trace", "./old.json", "--report", "old.json", *touch], {}, 125, "the same file"),
             (["--trace", "./wrapper", *touch], {}, 125, "wrapper is a program"),
             (["--reprot", "-", *touch], {}, 125, "'--report'"),
             (["--check"], {}, 125, "PROGRAM"),
@@ -174,6 +174,11 @@ class Doctor(Case):
             r"ready +regions will run on the NVIDIA GPU",
         ]:
             self.assertRegex(text, f"(?m)^{line}$")
+
+    def test_a_device_number_must_exist(self):
+        for name in "OMP_DEFAULT_DEVICE", "ACC_DEVICE_NUM":
+            self.assertIn("ready", self.doctor("--", build(PIPELINE), "--its-own", DOUBLE_DEVICES="2", **{name: "1"}))
+            self.assertIn(f"{name}=2 is past the last device", self.doctor(DOUBLE_DEVICES="2", status=1, **{name: "2"}))
 
     def test_without_a_gpu(self):
         self.assertIn("on the host device", self.doctor("--device", "host", DOUBLE_DEVICES="0"))

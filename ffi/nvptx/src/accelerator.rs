@@ -38,6 +38,8 @@ pub struct Accelerator {
     pub observer: Option<observe::Observer>,
     /// The exit handler saw all work complete.
     drained: AtomicBool,
+    /// Fini has begun at exit, so the driver may shut down at any moment.
+    finished: AtomicBool,
 }
 
 impl Accelerator {
@@ -62,7 +64,16 @@ impl Accelerator {
             remapping: Remapping::default(),
             observer,
             drained: AtomicBool::new(false),
+            finished: AtomicBool::new(false),
         }))
+    }
+
+    /// Makes the device's context current on this thread.
+    pub fn attach_thread(&self) -> Outcome<()> {
+        match self.finished.load(Ordering::Acquire) {
+            true => Ok(()),
+            false => self.engine.attach_thread(),
+        }
     }
 
     /// Whether to drop the ordering that forgives a missing wait, for `offmap run --check`.
@@ -143,6 +154,7 @@ impl Accelerator {
     /// Nothing is dropped, since other threads may hold queues. The context is left to the driver,
     /// since later exit handlers may use it.
     pub fn finish_at_exit(&self) {
+        self.finished.store(true, Ordering::Release);
         self.device.begin_exit(exit::policy());
         let report = self.finish(exit::policy());
         match &report.error {

@@ -110,8 +110,11 @@ pub fn say(message: impl fmt::Display) {
 }
 
 pub fn print(failure: &Failure) {
-    if !matches!(failure, Failure::Fault) {
-        gomp::get().error(failure);
+    match failure {
+        Failure::Fault => {}
+        // The process is about to end under this thread.
+        Failure::Device(Error::Closed) if exit::is_bystander() => {}
+        _ => gomp::get().error(failure),
     }
 }
 

@@ -103,9 +103,34 @@ fn contains(bytes: &[u8], text: &[u8]) -> bool {
     memchr::memmem::find(bytes, text).is_some()
 }
 
-/// The file of the object that holds `address`, and what is added to its addresses.
-pub fn object_holding(address: usize) -> Option<(PathBuf, usize)> {
-    find_map(|object| (object.holds(address)).then(|| (object.path(), object.bias)))
+/// What is added to the addresses of the object that holds `address`.
+pub fn bias_at(address: usize) -> Option<usize> {
+    find_map(|object| object.holds(address).then_some(object.bias))
+}
+
+/// The file of the object that holds `address`.
+pub fn file_at(address: usize) -> Option<PathBuf> {
+    // The loader's name for it may be relative to a directory that the program has left.
+    let named = || find_map(|object| object.holds(address).then(|| object.path()));
+    mapped_at(address)
+        .filter(|path| path.is_file())
+        .or_else(named)
+}
+
+fn mapped_at(address: usize) -> Option<PathBuf> {
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    maps.split(|byte| *byte == b'\n').find_map(|line| {
+        let (fields, path) = line.split_at(line.iter().position(|byte| *byte == b'/')?);
+        let (start, end) = str::from_utf8(fields)
+            .ok()?
+            .split(' ')
+            .next()?
+            .split_once('-')?;
+        let [start, end] = [start, end].map(|hex| usize::from_str_radix(hex, 16).ok());
+        (start?..end?)
+            .contains(&address)
+            .then(|| OsStr::from_bytes(path).into())
+    })
 }
 
 /// The file of an object that calls `launch` but has no image for NVIDIA GPUs.

@@ -36,7 +36,7 @@ pub struct Trace {
     file: File,
     pid: u32,
     buffer: Vec<u8>,
-    failed: Option<io::ErrorKind>,
+    failed: Option<(io::ErrorKind, String)>,
 }
 
 impl Trace {
@@ -122,10 +122,12 @@ impl Trace {
         // A forked child holds a copy of events that its parent will write.
         if !self.buffer.is_empty() && self.pid == std::process::id() {
             self.buffer.extend(CLOSING);
-            self.failed = append(&self.file, &self.buffer).err().map(|e| e.kind());
+            self.failed = append(&self.file, &self.buffer)
+                .err()
+                .map(|e| (e.kind(), e.to_string()));
         }
         self.buffer.clear();
-        self.failed.map_or(Ok(()), |kind| Err(kind.into()))
+        (self.failed.clone()).map_or(Ok(()), |(kind, text)| Err(io::Error::new(kind, text)))
     }
 
     fn name(&mut self, what: &str, track: u32, name: &str) {

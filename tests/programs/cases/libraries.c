@@ -14,6 +14,8 @@
    report: launches == 2 and drained >= 1
    case: restart_does_not_read_an_unloaded_image
    stock: passes
+   case: program_leaves_the_librarys_directory
+   stock: passes
    case: library_stays_loaded_with_work_running
    report: drained >= 1
 
@@ -86,6 +88,15 @@ static void library_stays_loaded_with_work_running(void) {
   store_from_library(device_int(), 1, SHORT);
 }
 
+static void program_leaves_the_librarys_directory(void) {
+  void *library = dlopen(path, RTLD_NOW);
+  CHECK(library && chdir("/") == 0);
+  void (*store)(int *, int, int) = dlsym(library, "library_store_later");
+  int *cell = device_int();
+  store(cell, 4, 0);
+  CHECK(fetch(cell) == 4);
+}
+
 static void set_work(const char *name, int ms) {
   char text[16];
   snprintf(text, sizeof text, "%d", ms);
@@ -113,4 +124,5 @@ static void endless_work_after_such_a_start(void) { preload(VERY_LONG); }
 CASES(CASE(dlclose_waits_for_running_work), CASE(library_is_loaded_again),
       CASE(teardown_does_not_read_an_unloaded_image), CASE(restart_does_not_read_an_unloaded_image),
       CASE(library_stays_loaded_with_work_running), CASE(constructor_offloads_inside_dlopen),
+      CASE(program_leaves_the_librarys_directory),
       CASE(leave_work), CASE(constructor_offloads_before_main), CASE(endless_work_after_such_a_start))

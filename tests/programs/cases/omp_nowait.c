@@ -37,6 +37,10 @@
    case: freed_block_is_not_reused_while_in_use
    stock: passes
 
+   case: check_holds_a_region_back
+   only: host
+   env: OFFMAP_CHECK=on
+
    case: threads_offload_during_exit
    status: 5
    exits-within: 7
@@ -70,6 +74,16 @@ static int result;
 static void compute_later(int value, int ms) {
 #pragma omp target map(from: result) nowait
   result = slowly(value, ms);
+}
+
+static void check_holds_a_region_back(void) {
+  for (int round = 0; round < 3; round++) {
+    double submitted = omp_get_wtime(), started;
+#pragma omp target map(from: started) nowait
+    started = omp_get_wtime();
+#pragma omp taskwait
+    CHECK(started - submitted >= 0.005);
+  }
 }
 
 static void running_at_exit(void) { compute_later(7, SHORT); }
@@ -181,4 +195,4 @@ CASES(CASE(running_at_exit), CASE(endless_at_exit), CASE(drained_region_prints),
       CASE(regions_share_what_the_first_one_maps),
       CASE(freed_block_is_not_reused_while_in_use), CASE(threads_offload_during_exit),
       CASE(one_thread_of_a_team_exits), CASE(fault_in_a_region), CASE(fault_before_taskwait),
-      CASE(fault_never_waited_for))
+      CASE(fault_never_waited_for), CASE(check_holds_a_region_back))

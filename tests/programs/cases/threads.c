@@ -21,6 +21,10 @@
    status: 5
    report: abandoned == 0
    exits-within: 7
+   case: threads_allocate_and_update_during_exit
+   except: layer
+   status: 5
+   exits-within: 7
    case: threads_poll_during_exit
    env: OFFMAP_FINI_TIMEOUT=500ms
    status: 5
@@ -118,6 +122,18 @@ static void *poll_for_ever(void *queue) {
   return NULL;
 }
 
+static int resident[N];
+
+static void *allocate_and_update_for_ever(void *unused) {
+  acc_set_device_num(0, acc_device_nvidia);
+  for (running++;; usleep(100)) {
+    acc_free(acc_malloc(4096));
+    acc_update_self(resident, sizeof resident);
+    acc_get_property(0, acc_device_nvidia, acc_property_free_memory);
+  }
+  return unused;
+}
+
 static void exit_under(void *(*body)(void *), int queue) {
   for (int i = 0; i < 4; i++) start_thread(body, queue);
   while (running < 4) usleep(1000);
@@ -130,6 +146,14 @@ static void threads_launch_without_waiting_during_exit(void) { exit_under(launch
 
 static void threads_run_synchronous_regions_during_exit(void) {
   exit_under(launch_for_ever, acc_async_sync);
+}
+
+static void linger(void) { usleep(BRIEF * 1000); }
+
+static void threads_allocate_and_update_during_exit(void) {
+  atexit(linger);
+  store_later(acc_copyin(resident, sizeof resident), 1, 0, acc_async_sync);
+  exit_under(allocate_and_update_for_ever, 0);
 }
 
 static void threads_poll_during_exit(void) {
@@ -162,5 +186,6 @@ static void stalled_device_does_not_stop_the_others(void) {
 CASES(CASE(seven_threads_submit_to_their_own_queues), CASE(seven_threads_submit_to_one_queue),
       CASE(threads_launch_without_waiting_during_exit),
       CASE(threads_run_synchronous_regions_during_exit), CASE(threads_poll_during_exit),
+      CASE(threads_allocate_and_update_during_exit),
       CASE(each_thread_drives_its_own_device), CASE(one_deadline_covers_all_devices),
       CASE(stalled_device_does_not_stop_the_others), CASE(one_thread_switches_between_devices))

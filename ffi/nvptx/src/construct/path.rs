@@ -6,7 +6,7 @@
 use std::ffi::{c_int, c_void};
 
 use crate::gomp;
-use crate::loaded::object_holding;
+use crate::loaded::bias_at;
 
 const FRAMES: usize = 6;
 
@@ -43,8 +43,8 @@ impl Path {
         let mut frames = Frames::new();
         // SAFETY: `visit` takes the pointer as the vector that it is.
         unsafe { _Unwind_Backtrace(visit, (&raw mut frames).cast()) };
-        let libgomp = object_holding(gomp::get().address())?;
-        let in_libgomp = |(_, ip): &&(usize, usize)| object_holding(*ip).as_ref() == Some(&libgomp);
+        let libgomp = bias_at(gomp::get().address())?;
+        let in_libgomp = |(_, ip): &&(usize, usize)| bias_at(*ip) == Some(libgomp);
         let mut outwards = frames.iter().skip_while(|frame| !in_libgomp(frame));
         let mut path = Self([None; FRAMES]);
         for slot in &mut path.0 {

@@ -15,7 +15,7 @@ use super::{Kernel, Launch, Module};
 use crate::failure::{Failure, Outcome};
 use crate::gomp;
 use crate::image::Image;
-use crate::loaded::object_holding;
+use crate::loaded::{bias_at, file_at};
 
 /// Marks the size of a `link` variable, whose device side is only a pointer to its mapping.
 const LINK: usize = 1 << (usize::BITS - 1);
@@ -31,8 +31,12 @@ pub fn is_in_kernel() -> bool {
 
 /// The object's tables of kernels and of variables.
 fn tables(image: &Image) -> Result<[Vec<usize>; 2], Box<dyn std::error::Error>> {
-    let (path, bias) = object_holding(image.key).ok_or("the image is in no loaded object")?;
-    let file = ReadCache::new(std::fs::File::open(path)?);
+    let object = file_at(image.key).zip(bias_at(image.key));
+    let (path, bias) = object.ok_or("the image is in no loaded object")?;
+    let file = std::fs::File::open(&path).map_err(|error| {
+        format!("cannot open {path:?}: {error}; keep that file until its first region has run")
+    })?;
+    let file = ReadCache::new(file);
     let elf = ElfFile64::<object::Endianness, _>::parse(&file)?;
     let table = |name| {
         let Some(section) = elf
@@ -42,7 +46,7 @@ fn tables(image: &Image) -> Result<[Vec<usize>; 2], Box<dyn std::error::Error>> 
             return Ok(Vec::new());
         };
         let (start, size) = (bias + section.address() as usize, section.size() as usize);
-        let is_loaded = |at| object_holding(at).is_some_and(|(_, other)| other == bias);
+        let is_loaded = |at| bias_at(at) == Some(bias);
         if !is_loaded(start) || !is_loaded(start + size - 1) || start % align_of::<usize>() != 0 {
             return Err("its file has changed since it was loaded");
         }

@@ -23,6 +23,6 @@ use crate::plugin;
 /// A running device, with its context current on this thread.
 pub fn attach(index: c_int) -> Outcome<Arc<Accelerator>> {
     let accelerator = plugin::get().accelerator(index)?;
-    accelerator.engine.attach_thread()?;
+    accelerator.attach_thread()?;
     Ok(accelerator)
 }

@@ -5,6 +5,7 @@ mod turns;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use offmap::{Stream, Ticket};
 
@@ -20,6 +21,9 @@ use crate::{exit, gomp};
 
 /// Each OpenMP thread's soft stack.
 pub const STACK_BYTES: u64 = 128 << 10;
+
+/// How long `--check` holds back a `nowait` region. A plugin is not told when the program waits.
+const HELD_FOR: Duration = Duration::from_millis(5);
 
 /// A target region as libgomp hands it over.
 #[derive(Clone, Copy)]
@@ -75,6 +79,12 @@ impl Accelerator {
             // Later regions and copies may use these mappings, and do not follow this lane.
             construct::send_held()?;
             let seat = self.lanes.seat(&self.device)?;
+            if self.is_strict() {
+                let due = Instant::now() + HELD_FOR;
+                let hold =
+                    move || std::thread::sleep(due.saturating_duration_since(Instant::now()));
+                seat.stream().begin()?.run(hold)?;
+            }
             self.submit_region(region, seat.stream())?;
             self.observe_nowait(seat.number(), region.kernel, region.variables);
             Ok(Arc::new(seat))
