@@ -17,6 +17,8 @@ const VERSION: u32 = 5;
 /// least this large, such an input is lost in rounding anyway, and no result is subnormal.
 const LEAST_FLOAT: &str = "0f0D800000";
 
+const SUITS_UNLESS_LOCAL: &str = "not.pred %offmap_suits,%offmap_local;";
+
 /// `None` if `text` has no such loop.
 pub fn rewrite(text: &str) -> Option<String> {
     if !text.contains(".cas.") || number_after(text, "\n.version ")? < VERSION {
@@ -83,11 +85,33 @@ fn addition(swap: &Line, space: &str, term: Term) -> String {
              setp.ge.f32 %offmap_suits,%offmap_size,{LEAST_FLOAT};"
         ));
     }
-    let (mut space, mut target) = (space, address);
-    if space.is_empty() && address.starts_with("[%") {
-        conditions.push(is_global(address));
-        (space, target) = (".global", "[%offmap_at]");
-    }
+    let add = |guard: &str, space: &str, at: &str| {
+        format!("@%offmap_{guard} atom{space}.add.{kind} %offmap_found,{at},%offmap_term;")
+    };
+    // ptxas 13 expands a generic addition into loops for shared memory. Beside those it often
+    // schedules the main loop's loads one after another, which costs up to half its speed. In the
+    // two forms here, each of 72 reduction loops kept the schedule of its loads.
+    let addition = if !space.is_empty() || !address.starts_with("[%") {
+        add("adds", space, address)
+    } else if swap.guard.is_some() {
+        // OpenMP: one lane of a warp swaps, and hardly ever in shared memory.
+        conditions.push(
+            locate(address)
+                + "or.pred %offmap_local,%offmap_local,%offmap_shared;\n"
+                + SUITS_UNLESS_LOCAL,
+        );
+        add("adds", ".global", "[%offmap_at]")
+    } else {
+        // OpenACC: all the lanes of a long vector meet in shared memory.
+        conditions.push(locate(address) + SUITS_UNLESS_LOCAL);
+        [
+            "and.pred %offmap_shared,%offmap_shared,%offmap_adds;".into(),
+            "xor.pred %offmap_global,%offmap_shared,%offmap_adds;".into(),
+            add("shared", ".shared", "[%offmap_near]"),
+            add("global", ".global", "[%offmap_at]"),
+        ]
+        .join("\n")
+    };
     if !conditions.is_empty() {
         steps.push("mov.pred %offmap_swaps,%offmap_adds;".into());
         let narrow = |test| test + "\nand.pred %offmap_adds,%offmap_adds,%offmap_suits;";
@@ -102,7 +126,7 @@ fn addition(swap: &Line, space: &str, term: Term) -> String {
     // depend on the result, and all but never runs, makes the GPU wait here too.
     steps.extend([
         format!(".reg .{bits} %offmap_found;"),
-        format!("@%offmap_adds atom{space}.add.{kind} %offmap_found,{target},%offmap_term;"),
+        addition,
         format!("@%offmap_adds mov.{bits} {result},{expected};"),
         format!("setp.eq.and.{bits} %offmap_adds,%offmap_found,-1,%offmap_adds;"),
         "@%offmap_adds membar.cta;".into(),
@@ -110,19 +134,18 @@ fn addition(swap: &Line, space: &str, term: Term) -> String {
     format!("{{\n{}\n}}\n", steps.join("\n"))
 }
 
-/// Tests whether a generic address is of global memory, and puts it in `%offmap_at` as such.
-///
-/// With an addition at a generic address in a function, or with `isspacep.global`, ptxas 13 often
-/// schedules the main loop's loads one after another, which costs up to half its speed. With these
-/// two tests, each of 43 reduction loops kept the schedule of its loads.
-fn is_global(address: &str) -> String {
+/// Finds the kind of memory at a generic address, and what it is as a shared and as a global one.
+fn locate(address: &str) -> String {
     let inner = address.trim_matches(['[', ']']);
     let (base, offset) = inner.split_once('+').unwrap_or((inner, "0"));
     format!(
-        ".reg .u64 %offmap_at;\nadd.u64 %offmap_at,{base},{offset};\n\
-         .reg .pred %offmap_local;\nisspacep.shared %offmap_suits,%offmap_at;\n\
-         isspacep.local %offmap_local,%offmap_at;\nor.pred %offmap_local,%offmap_local,%offmap_suits;\n\
-         not.pred %offmap_suits,%offmap_local;\ncvta.to.global.u64 %offmap_at,%offmap_at;"
+        ".reg .u64 %offmap_at,%offmap_near;\n\
+         .reg .pred %offmap_shared,%offmap_local,%offmap_global;\n\
+         add.u64 %offmap_at,{base},{offset};\n\
+         isspacep.shared %offmap_shared,%offmap_at;\n\
+         isspacep.local %offmap_local,%offmap_at;\n\
+         cvta.to.shared.u64 %offmap_near,%offmap_at;\n\
+         cvta.to.global.u64 %offmap_at,%offmap_at;\n"
     )
 }
 
@@ -197,6 +220,16 @@ ret;";
         let warp = rewritten("6.0", &WARP.replace("[%at]", "[%at+-8]")).unwrap_or_default();
         assert!(warp.contains("add.u64 %offmap_at,%at,-8;"));
         assert!(warp.contains("@%offmap_swaps atom.cas.b64 %seen,[%at+-8],%old,%bits;"));
+    }
+
+    #[test]
+    fn lanes_that_meet_in_shared_memory_add_there() {
+        let generic = BLOCK
+            .replace("atom.shared.cas", "atom.cas")
+            .replace("[total]", "[%at]");
+        let block = rewritten("6.0", &generic).unwrap_or_default();
+        assert!(block.contains("@%offmap_shared atom.shared.add.u32 %offmap_found,[%offmap_near]"));
+        assert!(block.contains("@%offmap_global atom.global.add.u32 %offmap_found,[%offmap_at]"));
     }
 
     #[test]
