@@ -87,7 +87,7 @@ static void block_in_use_is_not_handed_out(void) {
 static void scalar_that_is_only_read_is_waited_for_but_not_copied_back(void) {
   int cells[1];
   volatile int *on_device = acc_create(cells, sizeof cells);
-  uint64_t before = DOUBLE(calls)("cuMemcpyDtoHAsync");
+  uint64_t before = DOUBLE(calls)("cuMemcpyDtoHAsync"), flushes = DOUBLE(calls)("cuStreamSynchronize");
   for (int step = 1; step <= 40; step++) {
     int value = step / 2;
 #pragma acc parallel num_gangs(1) copy(value) present(cells) async(1)
@@ -95,6 +95,7 @@ static void scalar_that_is_only_read_is_waited_for_but_not_copied_back(void) {
     CHECK(value == step / 2 && *on_device == value);
   }
   CHECK(DOUBLE(calls)("cuMemcpyDtoHAsync") - before < 5);
+  CHECK(DOUBLE(calls)("cuStreamSynchronize") - flushes < 5);
 }
 
 static void small_data_mapped_again_finds_its_old_contents(void) {

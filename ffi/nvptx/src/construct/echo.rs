@@ -166,7 +166,7 @@ impl Accelerator {
             let stream = queue.unwrap_or(&self.sync).stream();
             // Programs that forget a wait rely on this one, so it stays even if nothing is copied.
             let download = match latest.is_foretold {
-                true => stream.synchronize().map(|()| None)?,
+                true => stream.wait_as_for_a_download().map(|()| None)?,
                 false => Some(self.start_echo(latest.block, &stream, queue)?),
             };
             receive(download.as_ref())?;
