@@ -120,6 +120,20 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_small_block_is_found_across_the_end_of_a_page_until_it_is_removed() {
+        let (mut index, start) = (AddressIndex::default(), SLOTS * ALIGNMENT - 256);
+        index.insert(start, TABULATED, 0);
+        let found = [start - 1, start, start + TABULATED - 1]
+            .map(|at| index.small_before(at, |_| Some(start)));
+        assert_eq!(found, [None, Some(0), Some(0)]);
+        index.remove(start, TABULATED);
+        assert_eq!(
+            (index.small_before(start, |_| None), index.pages.len()),
+            (None, 0)
+        );
+    }
+
     proptest! {
         /// Addresses and keys are reused, on both sides of the end of a page.
         #[test]
