@@ -28,8 +28,8 @@
  * Callbacks.  Inside a driver's own callback, such as a CUDA host function, call only the functions
  * marked "Driver callback: yes".  The others may call the driver, which forbids that.
  *
- * After fork, the child may call only offmap_device_begin_exit, offmap_device_fini and the close
- * functions.  They leave the parent's device alone.
+ * After fork, the child may call only offmap_device_begin_exit, offmap_device_fini, the close functions
+ * and the offmap_exit functions.  They leave the parent's device alone.
  */
 
 #ifndef OFFMAP_H
@@ -299,6 +299,9 @@ typedef struct offmap_backend {
 // the handle, with offmap_report_close.
 typedef uint64_t offmap_report;
 
+// One of the OFFMAP_EXIT_* questions for offmap_exit_query.
+typedef uint32_t offmap_exit_question;
+
 // Success.
 #define OFFMAP_OK 0
 
@@ -362,6 +365,24 @@ typedef uint64_t offmap_report;
 // In place of a map in a copy or fill: the offset is a device address. The access is neither
 // checked nor recorded, so the memory must stay valid until it completes. An untracked map does.
 #define OFFMAP_BY_ADDRESS UINT64_MAX
+
+// Is some thread exiting?
+#define OFFMAP_EXIT_BEGUN 1
+
+// Is the drain at exit over?
+#define OFFMAP_EXIT_DRAINED 2
+
+// Is another thread exiting? If so, report no failure to libgomp, which would call exit again.
+#define OFFMAP_EXIT_BY_OTHER_THREAD 3
+
+// Is this a child that was forked after offmap_exit_install? It must leave the devices alone.
+#define OFFMAP_EXIT_FORKED 4
+
+// Has this thread called offmap_exit_enter, and left again as often?
+#define OFFMAP_EXIT_THREAD_IN_PROGRAM 5
+
+// Is any other thread between offmap_exit_enter and offmap_exit_leave?
+#define OFFMAP_EXIT_OTHERS_IN_PLUGIN 6
 
 #ifdef __cplusplus
 extern "C" {
@@ -858,8 +879,32 @@ offmap_status offmap_report_add_unwaited(offmap_report report,
                                          const char *symbol,
                                          uint64_t operations);
 
+// Counts a kernel on `queue`, or a copy if `symbol` is null. offmap_report_end_device adds a
+// finding for each queue with work that no offmap_report_wait has covered.
+//
+// Blocks: never.
+offmap_status offmap_report_submit(offmap_report report,
+                                   uint32_t index,
+                                   uint32_t queue,
+                                   const char *symbol);
+
+// Records that the queue `later` waits, on the device, for the work of `earlier` so far.
+//
+// Blocks: never.
+offmap_status offmap_report_join(offmap_report report,
+                                 uint32_t index,
+                                 uint32_t earlier,
+                                 uint32_t later);
+
+// Records that the program has waited for the work of `queue` so far, and so for all that it joined.
+//
+// Blocks: never.
+offmap_status offmap_report_wait(offmap_report report,
+                                 uint32_t index,
+                                 uint32_t queue);
+
 // Adds the accounts of `device` and the outcome of its fini, which this runs if the caller has not.
-// Call it once for each life of device `index`.
+// Call it each time that device `index` shuts down.
 //
 // Blocks: on files, and until the deadline.
 offmap_status offmap_report_end_device(offmap_report report, uint32_t index, offmap_device device);
@@ -869,6 +914,66 @@ offmap_status offmap_report_end_device(offmap_report report, uint32_t index, off
 //
 // Blocks: on files.
 offmap_status offmap_report_close(offmap_report report);
+
+// Prepares for offmap_exit_catch_up. Call it from the first GOMP_OFFLOAD_get_num_devices.
+//
+// Blocks: never.
+void offmap_exit_watch(void);
+
+// Has `drain` called at exit, before libgomp finalises the devices. It gets the exit status if
+// that is known, and otherwise 0. It calls offmap_device_begin_exit for each open device, and then
+// offmap_device_drain for each whose policy is to drain. offmap then waits for the other threads
+// to leave libgomp. Call this once, from the first GOMP_OFFLOAD_init_device.
+//
+// Blocks: never.
+offmap_status offmap_exit_install(void (*drain)(void *user, int status), void *user);
+
+// Drains now if the process is exiting and the exit handler is going to run too late, as it does
+// when a library's constructor started the device. Call it first in GOMP_OFFLOAD_unload_image and
+// GOMP_OFFLOAD_fini_device.
+//
+// Blocks: until the deadline.
+void offmap_exit_catch_up(void);
+
+// Answers one question about the end of the process. An unknown question gives false.
+//
+// Blocks: never. Driver callback: yes.
+bool offmap_exit_query(offmap_exit_question question);
+
+// Marks this thread as inside the plugin until offmap_exit_leave, so that exit waits for it to
+// leave libgomp. Put the pair round each entry point. Pairs may nest.
+//
+// Blocks: never.
+void offmap_exit_enter(void);
+
+// Ends this thread's latest offmap_exit_enter.
+//
+// Blocks: never.
+void offmap_exit_leave(void);
+
+// Ends the calling thread if another is exiting, and otherwise returns. Nothing unwinds, but the
+// thread can be joined. Call it before and after a launch, where libgomp holds no lock.
+//
+// Blocks: never, unless another thread is exiting.
+void offmap_exit_stop_thread(void);
+
+// Exits with status 1, or only ends the calling thread if another is exiting. It is for an entry
+// point that has no way to report a failure, and in which libgomp holds no lock.
+//
+// Blocks: for ever.
+void offmap_exit_fail_now(void);
+
+// Calls `print(user)` the first time that any thread announces the fault of this device. Other
+// threads wait for it. `print` may be null if the fault has been printed some other way.
+//
+// Set `waited` if the program has waited for the work: an exit status of 0 then becomes 1. Such a
+// call does nothing while another thread is exiting.
+//
+// Blocks: while another thread prints.
+offmap_status offmap_exit_announce_fault(offmap_device device,
+                                         bool waited,
+                                         offmap_callback print,
+                                         void *user);
 
 #ifdef __cplusplus
 }  // extern "C"

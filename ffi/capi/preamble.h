@@ -28,6 +28,6 @@
  * Callbacks.  Inside a driver's own callback, such as a CUDA host function, call only the functions
  * marked "Driver callback: yes".  The others may call the driver, which forbids that.
  *
- * After fork, the child may call only offmap_device_begin_exit, offmap_device_fini and the close
- * functions.  They leave the parent's device alone.
+ * After fork, the child may call only offmap_device_begin_exit, offmap_device_fini, the close functions
+ * and the offmap_exit functions.  They leave the parent's device alone.
  */

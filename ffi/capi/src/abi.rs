@@ -63,16 +63,7 @@ pub(crate) unsafe fn read_text<'a>(text: *const c_char) -> Option<Cow<'a, str>> 
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy())
 }
 
-/// Writes as many whole characters as fit, and a NUL.
-pub(crate) fn write_text<const N: usize>(to: &mut [c_char; N], text: &str) {
-    let fits = (0..N).rev().find(|len| text.is_char_boundary(*len));
-    let bytes = text.bytes().take(fits.unwrap_or(0)).chain([0]);
-    for (place, byte) in to.iter_mut().zip(bytes) {
-        *place = byte as c_char;
-    }
-}
-
-/// The caller's function argument. What it points to is the caller's business, on any thread.
+/// The `user` argument of a callback. The caller makes sure that any thread may use what it points to.
 #[derive(Clone, Copy)]
 pub(crate) struct User(*mut c_void);
 
@@ -102,7 +93,7 @@ pub(crate) unsafe trait Growing: Sized {
     const FIRST_SIZE: usize;
 }
 
-/// The caller's own idea of a sized struct.
+/// A sized struct in the caller's memory, which may be of an older or a newer release than ours.
 pub(crate) struct SizedStruct<T> {
     start: *mut T,
     size: usize,

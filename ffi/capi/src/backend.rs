@@ -1,14 +1,8 @@
 //! A back end that the caller supplies, as C sees it.
 
 use std::ffi::{c_char, c_void};
-use std::mem::MaybeUninit;
 
-use offmap::Device;
-
-use crate::abi::{Growing, SizedStruct, required};
-use crate::callbacks::Callbacks;
-use crate::config::offmap_config;
-use crate::device::{offmap_device, open};
+use crate::abi::Growing;
 use crate::map::offmap_address;
 use crate::status::offmap_status;
 use crate::stream::offmap_callback;
@@ -204,23 +198,3 @@ unsafe impl Growing for offmap_backend {
     const FIRST_SIZE: usize = 200;
 }
 static_assertions::const_assert_eq!(size_of::<offmap_backend>(), offmap_backend::FIRST_SIZE);
-
-/// Opens a device over the caller's back end. The struct and its name are copied. `config` may be
-/// null.
-///
-/// Blocks: in the driver.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn offmap_device_open_backend(
-    backend: *const offmap_backend,
-    config: *const offmap_config,
-    device: Option<&mut MaybeUninit<offmap_device>>,
-) -> offmap_status {
-    let make = |config| {
-        // SAFETY: the caller passes a sized struct whose functions behave as described.
-        let backend =
-            unsafe { Callbacks::new(required(SizedStruct::at(backend)?, "backend")?.read()?) };
-        Ok(Device::new(backend?, config)?)
-    };
-    // SAFETY: the caller passes a sized struct.
-    unsafe { open(config, device, make) }
-}

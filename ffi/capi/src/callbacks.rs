@@ -1,21 +1,44 @@
 //! The [`Backend`] over a table of C functions. It makes events for a driver that has none.
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use offmap::backend::{ALIGNMENT, Backend, DevicePtr, RawEvent, RawStream};
-use offmap::{Error, Result};
+use offmap::{Device, Error, Result};
 
-use crate::abi::{check_flags, read_text};
+use crate::abi::{SizedStruct, check_flags, read_text, required};
 use crate::backend::{OFFMAP_BACKEND_FREE_WAITS, offmap_backend};
+use crate::config::offmap_config;
+use crate::device::{offmap_device, open};
 use crate::status::{
     Failure, OFFMAP_ERROR_FAULT, OFFMAP_ERROR_OUT_OF_MEMORY, OFFMAP_OK, Outcome, offmap_status,
     words,
 };
 
-pub(crate) struct Callbacks {
+/// Opens a device over the caller's back end. The struct and its name are copied. `config` may be
+/// null.
+///
+/// Blocks: in the driver.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn offmap_device_open_backend(
+    backend: *const offmap_backend,
+    config: *const offmap_config,
+    device: Option<&mut MaybeUninit<offmap_device>>,
+) -> offmap_status {
+    let make = |config| {
+        // SAFETY: the caller passes a sized struct whose functions behave as described.
+        let backend =
+            unsafe { Callbacks::new(required(SizedStruct::at(backend)?, "backend")?.read()?) };
+        Ok(Device::new(backend?, config)?)
+    };
+    // SAFETY: the caller passes a sized struct.
+    unsafe { open(config, device, make) }
+}
+
+struct Callbacks {
     table: offmap_backend,
     name: String,
     /// Calls of `stream_join` in progress. No stream is destroyed under one.

@@ -5,10 +5,10 @@ use std::ffi::c_char;
 use offmap::{BusyStream, FiniReport};
 use offmap_protocol::{Bytes, Printable, kernel_name};
 
-use crate::abi::{Growing, SizedStruct, write_text};
+use crate::abi::{Growing, SizedStruct};
 use crate::config::{offmap_fini_policy, read_policy};
 use crate::device::{DEVICES, offmap_device};
-use crate::status::{OFFMAP_OK, guard, offmap_status, status_of};
+use crate::status::{OFFMAP_OK, guard, offmap_status, status_of, write_text};
 
 /// What fini found and did.
 #[repr(C)]

@@ -1,7 +1,7 @@
 //! Tables that turn integers into values, and refuse any integer that they did not give out.
 //!
 //! A handle holds a generation, the kind of its table and the index of a slot. A lookup touches
-//! that slot's cache line and nothing else, so threads that use different handles never meet.
+//! that slot's cache line and nothing else, so threads that use different handles do not contend.
 
 use std::cell::UnsafeCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -34,7 +34,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Vacant, then open, then closed until its last reference has gone, then vacant again.
+/// A slot is vacant, then open, then closed until its last reference has gone, then vacant again.
 #[repr(align(128))]
 struct Slot<T> {
     state: AtomicU64,
@@ -144,7 +144,7 @@ impl<T> Table<T> {
     }
 }
 
-/// Threads take turns at the free lists, so that those that open many handles seldom share a lock.
+/// Each thread is assigned one free list, so that threads that open many handles seldom share a lock.
 fn own_free_list() -> usize {
     static THREADS: AtomicU32 = AtomicU32::new(0);
     thread_local!(static OWN: u32 = THREADS.fetch_add(1, Ordering::Relaxed));

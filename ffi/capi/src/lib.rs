@@ -29,6 +29,8 @@ pub mod fini;
 
 pub mod backend;
 
+pub mod callbacks;
+
 pub mod report;
 
-mod callbacks;
+pub mod exit;

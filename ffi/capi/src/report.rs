@@ -5,7 +5,9 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::sync::Mutex;
 
-use offmap_protocol::{DeviceReport, Kernel, Report, Reporter, Settings, Unwaited, kernel_name};
+use offmap_protocol::{
+    DeviceReport, Kernel, Report, Reporter, Settings, Unwaited, Waits, kernel_name,
+};
 
 use crate::abi::{read_text, required, write_if_wanted};
 use crate::device::{DEVICES, offmap_device};
@@ -21,6 +23,8 @@ struct Draft {
     reporter: Option<Reporter>,
     backend: String,
     devices: Mutex<BTreeMap<u32, DeviceReport>>,
+    /// What the program has waited for on each open device. Kernels are named by their symbols.
+    waits: Mutex<BTreeMap<u32, Waits>>,
 }
 
 static REPORTS: Table<Draft> = Table::new(0xd5, "report");
@@ -50,6 +54,12 @@ fn edit(report: offmap_report, index: u32, edit: impl FnOnce(&mut DeviceReport))
     REPORTS.get(report).map(|draft| draft.edit(index, edit))
 }
 
+fn track(report: offmap_report, index: u32, change: impl FnOnce(&mut Waits)) -> Outcome {
+    let draft = REPORTS.get(report)?;
+    change(lock(&draft.waits).entry(index).or_default());
+    Ok(())
+}
+
 fn add(total: &mut u64, more: u64) {
     *total = total.saturating_add(more);
 }
@@ -74,6 +84,7 @@ pub unsafe extern "C" fn offmap_report_open(
             reporter: Reporter::new(&settings),
             backend,
             devices: Mutex::default(),
+            waits: Mutex::default(),
         })?);
         write_if_wanted(wanted, settings.observed());
         Ok(())
@@ -179,8 +190,51 @@ pub unsafe extern "C" fn offmap_report_add_unwaited(
     })
 }
 
+/// Counts a kernel on `queue`, or a copy if `symbol` is null. offmap_report_end_device adds a
+/// finding for each queue with work that no offmap_report_wait has covered.
+///
+/// Blocks: never.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn offmap_report_submit(
+    report: offmap_report,
+    index: u32,
+    queue: u32,
+    symbol: *const c_char,
+) -> offmap_status {
+    guard(|| {
+        // SAFETY: the caller passes a C string.
+        let symbol = unsafe { read_text(symbol) }.map(Into::into);
+        track(report, index, |waits| waits.submit(queue, symbol.as_ref()))
+    })
+}
+
+/// Records that the queue `later` waits, on the device, for the work of `earlier` so far.
+///
+/// Blocks: never.
+#[unsafe(no_mangle)]
+pub extern "C" fn offmap_report_join(
+    report: offmap_report,
+    index: u32,
+    earlier: u32,
+    later: u32,
+) -> offmap_status {
+    guard(|| track(report, index, |waits| waits.join(earlier, later)))
+}
+
+/// Records that the program has waited for the work of `queue` so far, and so for all that it joined.
+///
+/// Blocks: never.
+#[unsafe(no_mangle)]
+pub extern "C" fn offmap_report_wait(
+    report: offmap_report,
+    index: u32,
+    queue: u32,
+) -> offmap_status {
+    guard(|| track(report, index, |waits| waits.wait(queue)))
+}
+
 /// Adds the accounts of `device` and the outcome of its fini, which this runs if the caller has not.
-/// Call it once for each life of device `index`.
+/// Call it each time that device `index` shuts down.
 ///
 /// Blocks: on files, and until the deadline.
 #[unsafe(no_mangle)]
@@ -194,8 +248,13 @@ pub extern "C" fn offmap_report_end_device(
         let (fini, stats) = (device.fini(device.config().fini), device.peek_stats());
         let maps = device.maps().into_iter();
         let unfreed = maps.filter(|map| map.id.is_some() && !map.active);
+        let waits = lock(&draft.waits).remove(&index).unwrap_or_default();
         draft.edit(index, |entry| {
             entry.incomplete = false;
+            entry.unwaited.extend(waits.unwaited().map(|mut finding| {
+                finding.kernel = finding.kernel.as_deref().map(kernel_name);
+                finding
+            }));
             entry.add_life(&stats, &fini);
             entry.unfreed.add(unfreed.map(|map| map.size));
         });

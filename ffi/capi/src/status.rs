@@ -6,8 +6,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use offmap::Error;
 
-use crate::abi::write_text;
-
 /// The major version of this header.
 pub const OFFMAP_VERSION_MAJOR: u32 = 0;
 /// The minor version of this header.
@@ -98,6 +96,15 @@ pub(crate) fn words(status: offmap_status) -> &'static CStr {
 thread_local! {
     /// A plain array, because exit handlers run after thread-local destructors.
     static LAST_ERROR: UnsafeCell<[c_char; 1024]> = const { UnsafeCell::new([0; 1024]) };
+}
+
+/// Writes as many whole characters as fit, and a NUL.
+pub(crate) fn write_text<const N: usize>(to: &mut [c_char; N], text: &str) {
+    let fits = (0..N).rev().find(|len| text.is_char_boundary(*len));
+    let bytes = text.bytes().take(fits.unwrap_or(0)).chain([0]);
+    for (place, byte) in to.iter_mut().zip(bytes) {
+        *place = byte as c_char;
+    }
 }
 
 /// A status and its message. Boxed, so that the result of a call that succeeds fits in registers.

@@ -12,6 +12,7 @@ mod settings;
 mod summary;
 mod trace;
 mod variables;
+mod waits;
 
 pub use delivery::{Reporter, check_writable, collect, write_report};
 pub use gcc::{LIBGOMP_MARKERS, PTX_MARKERS};
@@ -22,3 +23,4 @@ pub use settings::{DeviceChoice, ReportTarget, SettingError, Settings};
 pub use summary::{Bytes, Findings, Summary};
 pub use trace::{Trace, now_ns};
 pub use variables::{COLLECT, VARIABLES, Variable};
+pub use waits::Waits;
