@@ -1,35 +1,36 @@
-/* Over the stock gcn plugin, that plugin is offmap's back end. Its queues have no events, so offmap
-   learns of completion from queued callbacks. */
-#include "layer.h"
+#include "gcn.h"
+
+#include "profile.h"
+#include "stock.h"
 
 static offmap_status status_of(bool succeeded) { return succeeded ? OFFMAP_OK : OFFMAP_ERROR_DRIVER; }
 static int index_of(void *device) { return ((struct device *)device)->index; }
 
 static offmap_status memory(void *user, uint64_t *total, uint64_t *available) {
   struct device *device = user;
-  uint64_t held = device->held;
+  uint64_t held = device->gcn.held;
   *total = stock.openacc_get_property(device->index, PROPERTY_MEMORY);
   *available = *total > held ? *total - held : 0;
   return status_of(*total > 0);
 }
 
-static offmap_status allocate(void *user, uint64_t bytes, offmap_address *address) {
+static offmap_status alloc_segment(void *user, uint64_t bytes, offmap_address *address) {
   struct device *device = user;
   uint64_t total, available;
   /* The stock plugin prints a "fatal error" for each request that fails. */
   if (memory(user, &total, &available) || bytes > available) return OFFMAP_ERROR_OUT_OF_MEMORY;
-  void *segment = stock_alloc_quietly(device->index, bytes);
+  void *segment = profile_hidden_alloc(device->index, bytes);
   if (!segment) return OFFMAP_ERROR_OUT_OF_MEMORY;
-  device->held += bytes;
+  device->gcn.held += bytes;
   *address = (uintptr_t)segment;
   return OFFMAP_OK;
 }
 
-static offmap_status give_back(void *user, offmap_address address, uint64_t bytes) {
+static offmap_status free_segment(void *user, offmap_address address, uint64_t bytes) {
   struct device *device = user;
-  if (device->keep_segments) return OFFMAP_OK;
-  device->held -= bytes;
-  return status_of(stock_free_quietly(device->index, (void *)address));
+  if (device->gcn.keep_segments) return OFFMAP_OK;
+  device->gcn.held -= bytes;
+  return status_of(profile_hidden_free(device->index, (void *)address));
 }
 
 static offmap_status stream_idle(void *user, void *queue, bool *idle) {
@@ -64,8 +65,8 @@ offmap_status gcn_open(struct device *device, offmap_device *handle) {
       .name = "gcn",
       .user = device,
       .memory = memory,
-      .alloc = allocate,
-      .free = give_back,
+      .alloc = alloc_segment,
+      .free = free_segment,
       .stream_idle = stream_idle,
       .notify = notify,
       .stream_join = stream_join,

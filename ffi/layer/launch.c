@@ -1,11 +1,16 @@
-/* Images and launches are the stock plugin's. The layer learns the kernels' names, counts the
-   launches, and stops threads that would launch while the process exits. */
+/* Images and launches. The stock plugin does the work. The layer learns the kernels' names, counts
+   the launches, and stops threads that would launch while another thread exits. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "layer.h"
+#include "device.h"
+#include "entry.h"
+#include "nvptx.h"
+#include "queue.h"
+#include "report.h"
+#include "table.h"
 
-/* Never freed, because queues keep the names. */
+/* These records are never freed, because another thread may be using the name. */
 struct kernel {
   void *handle;
   int device;
@@ -51,20 +56,21 @@ int GOMP_OFFLOAD_load_image(int index, unsigned version, const void *image,
   if (entries <= 0) return entries;
   const struct nvptx_image *nvptx = image;
   const struct gcn_image *gcn = image;
-  uint32_t count = IS_GCN ? gcn->count : nvptx->count;
+  uint32_t count = stock.is_gcn ? gcn->count : nvptx->count;
   for (uint32_t i = 0, entry = 0; i < count && entry < (uint32_t)entries; i++) {
-    const char *name = IS_GCN ? gcn->kernels[i].name : nvptx->kernels[i].name;
-    bool in_table = !IS_GCN || (strcmp(name, "_init_array") && strcmp(name, "_fini_array"));
+    const char *name = stock.is_gcn ? gcn->kernels[i].name : nvptx->kernels[i].name;
+    bool in_table = !stock.is_gcn || (strcmp(name, "_init_array") && strcmp(name, "_fini_array"));
     if (in_table) remember(index, (void *)(*table)[entry++].start, name);
   }
   return entries;
 }
 
-/* Neither dlclose nor acc_shutdown waits for the image's kernels. */
+/* libgomp does not wait for the image's kernels, in dlclose or in acc_shutdown, so this does. */
 bool GOMP_OFFLOAD_unload_image(int index, unsigned version, const void *image) {
-  struct device *device = device_at(index);
-  if (exit_is_forked() || !device->open) return true;
+  struct device *device = &devices[index];
+  if (is_forked_child() || !device->open) return true;
   ENTER;
+  offmap_exit_catch_up();
   offmap_status status = exit_has_begun() ? offmap_device_drain(device->handle)
                                           : offmap_device_synchronize(device->handle);
   /* Work that has not completed keeps its code. */
@@ -72,50 +78,48 @@ bool GOMP_OFFLOAD_unload_image(int index, unsigned version, const void *image) {
   return stock.unload_image(index, version, image);
 }
 
-/* Returns the kernel's name. No lock of libgomp's is held at a launch, so it may end the thread or
-   the process. */
-static const char *admit(void *handle) {
-  exit_end_if_bystander();
-  struct kernel *kernel = exit_is_forked() ? NULL : table_find(&kernels, handle);
-  if ((kernel || exit_is_forked()) && !device_if_open(kernel ? kernel->device : 0)) {
-    exit_end_if_bystander();
-    exit(EXIT_FAILURE);
-  }
+/* Counts a launch and returns the kernel's name. libgomp holds no lock at a launch, so this may end
+   the thread or the process. */
+static const char *begin_launch(void *handle) {
+  offmap_exit_stop_thread();
+  struct kernel *kernel = is_forked_child() ? NULL : table_find(&kernels, handle);
+  if ((kernel || is_forked_child()) && !device_if_open(kernel ? kernel->device : 0)) offmap_exit_fail_now();
   if (!kernel) return "an unknown kernel";
-  if (report_wanted) offmap_report_add_launches(report, kernel->device, kernel->name, 1);
+  if (report) offmap_report_add_launches(report, kernel->device, kernel->name, 1);
   return kernel->name;
 }
 
-void layer_run(int index, void *kernel, void *variables, void **arguments) {
+void GOMP_OFFLOAD_run(int index, void *kernel, void *variables, void **arguments) {
   ENTER;
-  admit(kernel);
+  begin_launch(kernel);
   stock.run(index, kernel, variables, arguments);
-  exit_end_if_bystander();
+  offmap_exit_stop_thread();
 }
 
-void layer_async_run(int index, void *kernel, void *variables, void **arguments, void *task) {
+static void async_run(int index, void *kernel, void *variables, void **arguments, void *task) {
   ENTER;
-  admit(kernel);
-  device_at(index)->has_run_nowait = true;
+  begin_launch(kernel);
+  devices[index].gcn.has_run_nowait = true;
   stock.async_run(index, kernel, variables, arguments, task);
-  exit_end_if_bystander();
+  offmap_exit_stop_thread();
+}
+EXPORT_IF_STOCK_HAS(async_run);
+
+void GOMP_OFFLOAD_openacc_exec(OPENACC_LAUNCH) {
+  ENTER;
+  begin_launch(kernel);
+  stock.openacc_exec(kernel, count, hosts, targets, dims, opaque);
+  offmap_exit_stop_thread();
 }
 
-void layer_openacc_exec(OPENACC_LAUNCH) {
+void GOMP_OFFLOAD_openacc_async_exec(OPENACC_LAUNCH, void *stock_queue) {
   ENTER;
-  admit(kernel);
-  stock.openacc_exec(kernel, count, hosts, devices, dims, opaque);
-  exit_end_if_bystander();
-}
-
-void layer_openacc_async_exec(OPENACC_LAUNCH, void *stock_queue) {
-  ENTER;
-  const char *name = admit(kernel);
+  const char *name = begin_launch(kernel);
   struct queue *queue = queue_find(stock_queue);
   if (queue) queue_before_work(queue);
-  if (queue && !IS_GCN && count) nvptx_note_async_launch(queue);
-  exit_end_if_bystander();
-  stock.openacc_async_exec(kernel, count, hosts, devices, dims, opaque, stock_queue);
+  if (queue && !stock.is_gcn && count) nvptx_note_async_launch(queue);
+  offmap_exit_stop_thread();
+  stock.openacc_async_exec(kernel, count, hosts, targets, dims, opaque, stock_queue);
   if (queue) queue_after_work(queue, name);
-  exit_end_if_bystander();
+  offmap_exit_stop_thread();
 }

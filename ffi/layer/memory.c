@@ -1,6 +1,18 @@
 /* Blocks and copies. libgomp names no queue when it allocates or frees, so its blocks are untracked
-   maps, known by address. */
-#include "layer.h"
+   maps, which are found by their addresses. */
+#include <pthread.h>
+
+#include "device.h"
+#include "entry.h"
+#include "gomp.h"
+#include "nvptx.h"
+#include "profile.h"
+#include "queue.h"
+#include "report.h"
+
+/* While another thread is exiting, a null from `alloc` would make libgomp call exit again, so a
+   failure gives this address instead. It lies outside any address space. */
+#define NO_BLOCK ((void *)(1ull << 62))
 
 void *GOMP_OFFLOAD_alloc(int index, size_t bytes) {
   ENTER;
@@ -8,31 +20,32 @@ void *GOMP_OFFLOAD_alloc(int index, size_t bytes) {
   offmap_map map;
   offmap_address address;
   /* The stock nvptx plugin has no empty blocks. */
-  if (!device || (!bytes && !IS_GCN)) return NULL;
-  if (!IS_GCN) {
+  if (!bytes && !stock.is_gcn) return NULL;
+  if (!device) return other_thread_is_exiting() ? NO_BLOCK : NULL;
+  if (!stock.is_gcn) {
     nvptx_attach_thread(device);
     nvptx_release_own_memory(device, false);
   }
   offmap_status status = offmap_map_alloc_untracked(device->handle, bytes, &map, &address);
-  if (status == OFFMAP_ERROR_OUT_OF_MEMORY && !IS_GCN) {
+  if (status == OFFMAP_ERROR_OUT_OF_MEMORY && !stock.is_gcn) {
     nvptx_release_own_memory(device, true);
     status = offmap_map_alloc_untracked(device->handle, bytes, &map, &address);
   }
-  if (status) return device_failed(device, status), NULL;
+  if (status) return device_waited(device, status) ? NO_BLOCK : NULL;
   profile_alloc((void *)address, bytes);
   return (void *)address;
 }
 
 bool GOMP_OFFLOAD_free(int index, void *block) {
-  struct device *device = device_at(index);
+  struct device *device = &devices[index];
   /* Fini has already dealt with every block. */
-  if (!block || exit_is_forked() || !device->open) return true;
+  if (!block || block == NO_BLOCK || is_forked_child() || !device->open) return true;
   ENTER;
   offmap_map_info info = OFFMAP_INIT(offmap_map_info);
   offmap_status status = offmap_map_find(device->handle, (uintptr_t)block, &info);
   if (status || info.address != (uintptr_t)block) {
     bool pooled;
-    if (exit_is_bystander()) return true;
+    if (other_thread_is_exiting()) return true;
     /* The stock plugins also free memory that the program got from the driver. */
     if (!offmap_device_owns(device->handle, (uintptr_t)block, &pooled) && !pooled)
       return stock.free(index, block);
@@ -40,19 +53,32 @@ bool GOMP_OFFLOAD_free(int index, void *block) {
     return false;
   }
   status = offmap_map_release(device->handle, info.map);
-  if (status) return device_failed(device, status);
-  if (in_queued_callback) return true;
-  if (!IS_GCN) nvptx_attach_thread(device);
+  if (status) return device_waited(device, status);
+  if (queue_in_callback) return true;
+  if (!stock.is_gcn) nvptx_attach_thread(device);
   profile_free(block);
   /* With the pool off, a free waits for the device as the stock nvptx plugin's does. */
-  if (!IS_GCN && device->config.pool == OFFMAP_OFF)
+  if (!stock.is_gcn && device->config.pool == OFFMAP_OFF)
     return device_queued(device, offmap_device_trim(device->handle, 0));
   return true;
 }
 
+property GOMP_OFFLOAD_openacc_get_property(int index, int which) {
+  if (is_forked_child()) return stock.openacc_get_property(index, which);
+  ENTER;
+  /* The stock plugins know nothing of a closed device either, but would call the driver. */
+  if (index < 0 || index >= device_count || !devices[index].open) return 0;
+  uint64_t available;
+  /* The pool's unused memory counts as free. On gcn the stock plugin answers 0, for "unknown". */
+  if (!stock.is_gcn && which == PROPERTY_FREE_MEMORY &&
+      !offmap_device_memory(devices[index].handle, NULL, &available))
+    return available;
+  return stock.openacc_get_property(index, which);
+}
+
 enum direction { UPLOAD, DOWNLOAD, WITHIN };
 
-/* The stock plugin can check a copy only against the whole segment that holds the block. */
+/* Checks a copy against its block. The stock plugin can check it only against the whole segment. */
 static bool fits(struct device *device, const void *address, const void *host, size_t bytes) {
   offmap_map_info info = OFFMAP_INIT(offmap_map_info);
   if (!bytes || !host || host == address) return true;
@@ -86,7 +112,7 @@ static bool stage(struct queue *queue, enum direction direction, void *to, const
       direction == UPLOAD
           ? offmap_stream_upload(stream, OFFMAP_BY_ADDRESS, (uintptr_t)to, from, bytes, 0)
           : offmap_stream_download(stream, to, OFFMAP_BY_ADDRESS, (uintptr_t)from, bytes, when);
-  queue->submitted++;
+  queue_count_work(queue, NULL);
   return device_queued(queue->device, status);
 }
 
@@ -105,24 +131,24 @@ static bool forward(int index, enum direction direction, void *to, const void *f
 static bool copy(int index, enum direction direction, void *to, const void *from, size_t bytes, void *on) {
   ENTER;
   struct device *device = device_if_open(index);
-  if (!device) return exit_is_bystander();
+  if (!device) return other_thread_is_exiting();
   if (direction == UPLOAD && !fits(device, to, from, bytes)) return false;
   if (direction == DOWNLOAD && !fits(device, from, to, bytes)) return false;
 
-  offmap_status status = IS_GCN || on || direction == WITHIN ? OFFMAP_OK : nvptx_wait_for_queues(device);
-  if (status) return device_failed(device, status);
+  offmap_status status = stock.is_gcn || on || direction == WITHIN ? OFFMAP_OK : nvptx_wait_for_queues(device);
+  if (status) return device_waited(device, status);
 
   struct queue *queue = on ? queue_find(on) : NULL;
-  if (queue && IS_GCN && direction != WITHIN) return stage(queue, direction, to, from, bytes);
+  if (queue && stock.is_gcn && direction != WITHIN) return stage(queue, direction, to, from, bytes);
   if (queue) queue_before_work(queue);
   bool copied = forward(index, direction, to, from, bytes, on);
   if (queue) queue_after_work(queue, NULL);
-  if (copied && report_wanted) {
+  if (copied && report) {
     uint64_t moved[3] = {0};
     moved[direction] = bytes;
     offmap_report_add_copies(report, index, moved[UPLOAD], moved[DOWNLOAD], moved[WITHIN]);
   }
-  return copied || exit_is_bystander();
+  return copied || other_thread_is_exiting();
 }
 
 bool GOMP_OFFLOAD_host2dev(int index, void *to, const void *from, size_t bytes) {
@@ -133,18 +159,19 @@ bool GOMP_OFFLOAD_dev2host(int index, void *to, const void *from, size_t bytes) 
   return copy(index, DOWNLOAD, to, from, bytes, NULL);
 }
 
-bool layer_dev2dev(int index, void *to, const void *from, size_t bytes) {
+bool GOMP_OFFLOAD_dev2dev(int index, void *to, const void *from, size_t bytes) {
   return copy(index, WITHIN, to, from, bytes, NULL);
 }
 
-bool layer_openacc_async_host2dev(int index, void *to, const void *from, size_t bytes, void *queue) {
+bool GOMP_OFFLOAD_openacc_async_host2dev(int index, void *to, const void *from, size_t bytes, void *queue) {
   return copy(index, UPLOAD, to, from, bytes, queue);
 }
 
-bool layer_openacc_async_dev2host(int index, void *to, const void *from, size_t bytes, void *queue) {
+bool GOMP_OFFLOAD_openacc_async_dev2host(int index, void *to, const void *from, size_t bytes, void *queue) {
   return copy(index, DOWNLOAD, to, from, bytes, queue);
 }
 
-bool layer_openacc_async_dev2dev(int index, void *to, const void *from, size_t bytes, void *queue) {
+static bool openacc_async_dev2dev(int index, void *to, const void *from, size_t bytes, void *queue) {
   return copy(index, WITHIN, to, from, bytes, queue);
 }
+EXPORT_IF_STOCK_HAS(openacc_async_dev2dev);

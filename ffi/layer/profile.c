@@ -1,14 +1,16 @@
-/* OpenACC profiling. Tools see each block that the program allocates, and none of the pool's
-   segments. */
-#include "layer.h"
+#include "profile.h"
+
+#include "gomp.h"
+#include "stock.h"
 
 /* The parts of libgomp's record of a thread that plugins use. `profile` is null unless a tool is
-   listening. The first member of each is an int: the event, and the device's API. */
+   listening. It points to the number of the current event, and `api` to that of the device's API. */
 struct acc_thread {
   char before[32];
   int *profile, *api;
 };
 
+/* The acc_data_event_info of the OpenACC specification. */
 struct data_event {
   int event, valid_bytes, parent_construct, implicit;
   void *tool_info;
@@ -30,14 +32,16 @@ static void dispatch(int event, void *block, size_t bytes) {
   struct data_event data = {
       .event = event, .valid_bytes = sizeof data, .implicit = 1, .bytes = bytes, .device = block};
   *thread->profile = event;
-  *thread->api = IS_GCN ? API_OTHER : API_CUDA;
+  *thread->api = stock.is_gcn ? API_OTHER : API_CUDA;
   gomp.goacc_profiling_dispatch(thread->profile, &data, thread->api);
 }
 
 void profile_alloc(void *block, size_t bytes) { dispatch(EVENT_ALLOC, block, bytes); }
-void profile_free(void *block) { dispatch(EVENT_FREE, block, IS_GCN ? 0 : SIZE_MAX); }
 
-void *stock_alloc_quietly(int index, size_t bytes) {
+/* Each stock plugin has its own value for the size of a freed block. */
+void profile_free(void *block) { dispatch(EVENT_FREE, block, stock.is_gcn ? 0 : SIZE_MAX); }
+
+void *profile_hidden_alloc(int index, size_t bytes) {
   struct acc_thread *thread = profiled_thread();
   if (!thread) return stock.alloc(index, bytes);
   int *profile = thread->profile;
@@ -47,7 +51,7 @@ void *stock_alloc_quietly(int index, size_t bytes) {
   return block;
 }
 
-bool stock_free_quietly(int index, void *block) {
+bool profile_hidden_free(int index, void *block) {
   struct acc_thread *thread = profiled_thread();
   if (!thread) return stock.free(index, block);
   int *profile = thread->profile;

@@ -1,11 +1,14 @@
-/* OpenACC queues. The stock plugin makes each one, and offmap adopts it as a stream. */
+#include "queue.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "layer.h"
+#include "entry.h"
+#include "report.h"
+#include "table.h"
 
 static struct table queues = {PTHREAD_MUTEX_INITIALIZER, NULL};
-_Thread_local bool in_queued_callback;
+_Thread_local bool queue_in_callback;
 
 struct queue *queue_find(void *stock_queue) { return table_find(&queues, stock_queue); }
 
@@ -13,13 +16,13 @@ static offmap_status adopt(struct queue *queue) {
   char name[32];
   offmap_stream stream = 0;
   snprintf(name, sizeof name, "queue %u", queue->number);
-  void *raw = IS_GCN ? queue->stock : stock.openacc_cuda_get_stream(queue->stock);
+  void *raw = stock.is_gcn ? queue->stock : stock.openacc_cuda_get_stream(queue->stock);
   offmap_status status = offmap_stream_adopt(queue->device->handle, raw, name, &stream);
   queue->stream = stream;
   return status;
 }
 
-void *layer_openacc_async_construct(int index) {
+void *GOMP_OFFLOAD_openacc_async_construct(int index) {
   ENTER;
   struct device *device = device_if_open(index);
   struct queue *queue = device ? calloc(1, sizeof *queue) : NULL;
@@ -30,7 +33,7 @@ void *layer_openacc_async_construct(int index) {
   if ((queue->stock = stock.openacc_async_construct(index))) {
     offmap_status status = adopt(queue);
     if (!status && table_add(&queues, queue)) return (device->queues = queue)->stock;
-    if (status) device_failed(device, status);
+    device_waited(device, status);
     offmap_stream_close(queue->stream);
     stock.openacc_async_destruct(queue->stock);
   }
@@ -40,8 +43,8 @@ void *layer_openacc_async_construct(int index) {
 
 /* libgomp destroys queues only on its way into fini_device, and waits for none. Each is kept until
    fini has drained it, because the stock gcn plugin would discard its work. */
-bool layer_openacc_async_destruct(void *stock_queue) {
-  return exit_is_forked() || queue_find(stock_queue) || stock.openacc_async_destruct(stock_queue);
+bool GOMP_OFFLOAD_openacc_async_destruct(void *stock_queue) {
+  return is_forked_child() || queue_find(stock_queue) || stock.openacc_async_destruct(stock_queue);
 }
 
 void queue_destroy_all(struct device *device) {
@@ -52,34 +55,43 @@ void queue_destroy_all(struct device *device) {
     if (!exit_has_begun()) {
       table_remove(&queues, stock_queue);
       offmap_stream_close(queue->stream);
-      free(queue->follows);
       free(queue);
     }
     stock.openacc_async_destruct(stock_queue);
   }
 }
 
-/* No operation stays open across a call to the stock plugin: that may call exit, and fini would
-   then wait for the operation. An error here comes back at the next wait. */
-static void take_ticket(struct queue *queue, const char *label) {
+/* Tells offmap of the work on the queue so far, with an operation that ends at once. One that stayed
+   open across a call to the stock plugin would hold up fini if that plugin called exit. An error
+   here comes back at the next wait. */
+static void mark_position(struct queue *queue, const char *label) {
   offmap_operation operation;
   if (!offmap_operation_begin(queue->stream, &operation, NULL))
     offmap_operation_finish(operation, label, NULL);
 }
 
-/* Lets offmap mark what earlier frees wait for, so that they need not wait for the new work too. */
-void queue_before_work(struct queue *queue) { take_ticket(queue, NULL); }
+/* The mark lets blocks that were freed earlier be reused without waiting for the new work too. */
+void queue_before_work(struct queue *queue) { mark_position(queue, NULL); }
 
 void queue_after_work(struct queue *queue, const char *kernel) {
-  take_ticket(queue, kernel);
-  uint64_t position = ++queue->submitted;
-  if (!kernel) return;
-  queue->kernel = kernel;
-  queue->kernel_at = position;
+  mark_position(queue, kernel);
+  queue_count_work(queue, kernel);
 }
 
-int layer_openacc_async_test(void *stock_queue) {
-  if (exit_is_forked()) return 1;
+void queue_count_work(struct queue *queue, const char *kernel) {
+  queue->submitted++;
+  if (report) offmap_report_submit(report, queue->device->index, queue->number, kernel);
+}
+
+/* Records that the program has seen the queue's first `count` kernels and copies complete. */
+static void note_completed(struct queue *queue, uint64_t count) {
+  uint64_t known = queue->completed;
+  while (known < count && !atomic_compare_exchange_weak(&queue->completed, &known, count)) {}
+  if (report) offmap_report_wait(report, queue->device->index, queue->number);
+}
+
+int GOMP_OFFLOAD_openacc_async_test(void *stock_queue) {
+  if (is_forked_child()) return 1;
   ENTER;
   struct queue *queue = queue_find(stock_queue);
   if (!queue) return stock.openacc_async_test(stock_queue);
@@ -87,32 +99,33 @@ int layer_openacc_async_test(void *stock_queue) {
   bool done;
   offmap_status status = offmap_stream_poll(queue->stream, &done);
   if (status) {
-    if (device_failed(queue->device, status)) return 1;
-    /* libgomp takes -1 for "idle" and skips the wait that would report the failure. */
-    return atomic_exchange(&queue->fault_shown, true) ? -1 : 0;
+    if (device_waited(queue->device, status)) return 1;
+    /* A `wait` directive polls first and waits only on the answer 0, so the first answer is 0 and
+       that wait fails. A program that asks again is polling, and must not be kept in its loop. */
+    return atomic_exchange(&queue->fault_was_polled, true) ? -1 : 0;
   }
-  if (done) report_wait(queue, submitted);
+  if (done) note_completed(queue, submitted);
   return done;
 }
 
-bool layer_openacc_async_synchronize(void *stock_queue) {
-  if (exit_is_forked()) return true;
+bool GOMP_OFFLOAD_openacc_async_synchronize(void *stock_queue) {
+  if (is_forked_child()) return true;
   ENTER;
   struct queue *queue = queue_find(stock_queue);
   if (!queue) return stock.openacc_async_synchronize(stock_queue);
   uint64_t submitted = queue->submitted;
   offmap_status status = offmap_stream_synchronize(queue->stream);
-  if (status) return device_failed(queue->device, status);
-  report_wait(queue, submitted);
+  if (status) return device_waited(queue->device, status);
+  note_completed(queue, submitted);
   return true;
 }
 
-bool layer_openacc_async_serialize(void *earlier, void *later) {
-  if (exit_is_forked()) return true;
+bool GOMP_OFFLOAD_openacc_async_serialize(void *earlier, void *later) {
+  if (is_forked_child()) return true;
   ENTER;
   struct queue *first = queue_find(earlier), *second = queue_find(later);
   if (!first || !second) return stock.openacc_async_serialize(earlier, later);
-  if (report_wanted) report_join(first, second);
+  if (report) offmap_report_join(report, first->device->index, first->number, second->number);
   return device_queued(second->device, offmap_stream_wait_for(second->stream, first->stream));
 }
 
@@ -123,15 +136,15 @@ struct callback {
 
 static void run_callback(void *argument) {
   struct callback *callback = argument;
-  in_queued_callback = true;
+  queue_in_callback = true;
   callback->function(callback->data);
-  in_queued_callback = false;
+  queue_in_callback = false;
   free(callback);
 }
 
 /* libgomp's callbacks only free memory, so they may run late, or after a failure never. */
-void layer_openacc_async_queue_callback(void *stock_queue, void (*function)(void *), void *data) {
-  if (exit_is_forked()) return;
+void GOMP_OFFLOAD_openacc_async_queue_callback(void *stock_queue, void (*function)(void *), void *data) {
+  if (is_forked_child()) return;
   ENTER;
   struct queue *queue = queue_find(stock_queue);
   struct callback *callback = queue ? malloc(sizeof *callback) : NULL;
@@ -140,20 +153,22 @@ void layer_openacc_async_queue_callback(void *stock_queue, void (*function)(void
   if (offmap_stream_defer(queue->stream, run_callback, callback)) free(callback);
 }
 
-void *layer_openacc_cuda_get_stream(void *stock_queue) {
-  struct queue *queue = exit_is_forked() ? NULL : queue_find(stock_queue);
+static void *openacc_cuda_get_stream(void *stock_queue) {
+  struct queue *queue = is_forked_child() ? NULL : queue_find(stock_queue);
   if (queue) queue->exposed = true;
   return stock.openacc_cuda_get_stream(stock_queue);
 }
+EXPORT_IF_STOCK_HAS(openacc_cuda_get_stream);
 
 /* The stock plugin waits for the old stream and destroys it, so offmap lets go of that first. */
-int layer_openacc_cuda_set_stream(void *stock_queue, void *stream) {
+static int openacc_cuda_set_stream(void *stock_queue, void *stream) {
   ENTER;
   struct queue *queue = queue_find(stock_queue);
   if (!queue) return stock.openacc_cuda_set_stream(stock_queue, stream);
-  if (!layer_openacc_async_synchronize(stock_queue)) return 0;
+  if (!GOMP_OFFLOAD_openacc_async_synchronize(stock_queue)) return 0;
   queue->exposed = true;
   offmap_stream_close(queue->stream);
   int answer = stock.openacc_cuda_set_stream(stock_queue, stream);
   return device_queued(queue->device, adopt(queue)) ? answer : 0;
 }
+EXPORT_IF_STOCK_HAS(openacc_cuda_set_stream);

@@ -1,4 +1,4 @@
-/* The plugin of GCC's that the layer wraps, and what libgomp offers to plugins. */
+/* The stock plugin: the plugin of GCC's that loads the images and launches the kernels. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,89 +9,56 @@ struct address_range {
   uintptr_t start, end;
 };
 
-/* libgomp's union of a number and a string, which is returned as one word. */
+/* This stands for libgomp's union of a number and a string, which is returned as one word. */
 typedef uintptr_t property;
 enum { PROPERTY_MEMORY = 1, PROPERTY_FREE_MEMORY = 2, PROPERTY_NAME = 0x10001 };
 
-#define OPENACC_LAUNCH \
-  void *kernel, size_t count, void **hosts, void **devices, unsigned *dims, void *opaque
+/* Which plugins must have an entry point. OPENMP and OPENACC are libgomp's capability bits. */
+enum { OPTIONAL = 0, OPENMP = 1 << 2, OPENACC = 1 << 3, ALWAYS = 1 << 30 };
 
-/* Every plugin has these. Older releases pass fewer arguments to get_num_devices and load_image;
-   the layer hands on the registers unread. */
-#define REQUIRED_ENTRIES(X)                                                                        \
-  X(unsigned, version, void)                                                                       \
-  X(const char *, get_name, void)                                                                  \
-  X(unsigned, get_caps, void)                                                                      \
-  X(int, get_type, void)                                                                           \
-  X(int, get_num_devices, unsigned requirements)                                                   \
-  X(bool, init_device, int index)                                                                  \
-  X(bool, fini_device, int index)                                                                  \
-  X(int, load_image, int index, unsigned version, const void *image, struct address_range **table, \
-    void *reverse, void *indirect)                                                                 \
-  X(bool, unload_image, int index, unsigned version, const void *image)                            \
-  X(void *, alloc, int index, size_t bytes)                                                        \
-  X(bool, free, int index, void *block)                                                            \
-  X(bool, host2dev, int index, void *to, const void *from, size_t bytes)                           \
-  X(bool, dev2host, int index, void *to, const void *from, size_t bytes)
+#define OPENACC_LAUNCH void *kernel, size_t count, void **hosts, void **targets, unsigned *dims, void *opaque
+#define COPY int index, void *to, const void *from, size_t bytes
 
-/* The layer offers each of these as layer_NAME, if the stock plugin has it. */
-#define WRAPPED_ENTRIES(X)                                                                         \
-  X(bool, dev2dev, int index, void *to, const void *from, size_t bytes)                            \
-  X(void, run, int index, void *kernel, void *variables, void **arguments)                         \
-  X(void, async_run, int index, void *kernel, void *variables, void **arguments, void *task)       \
-  X(void, openacc_exec, OPENACC_LAUNCH)                                                            \
-  X(void, openacc_async_exec, OPENACC_LAUNCH, void *queue)                                         \
-  X(void *, openacc_create_thread_data, int index)                                                 \
-  X(property, openacc_get_property, int index, int which)                                          \
-  X(void *, openacc_async_construct, int index)                                                    \
-  X(bool, openacc_async_destruct, void *queue)                                                     \
-  X(int, openacc_async_test, void *queue)                                                          \
-  X(bool, openacc_async_synchronize, void *queue)                                                  \
-  X(bool, openacc_async_serialize, void *earlier, void *later)                                     \
-  X(void, openacc_async_queue_callback, void *queue, void (*function)(void *), void *data)         \
-  X(bool, openacc_async_host2dev, int index, void *to, const void *from, size_t bytes, void *queue) \
-  X(bool, openacc_async_dev2host, int index, void *to, const void *from, size_t bytes, void *queue) \
-  X(bool, openacc_async_dev2dev, int index, void *to, const void *from, size_t bytes, void *queue) \
-  X(void *, openacc_cuda_get_stream, void *queue)                                                  \
-  X(int, openacc_cuda_set_stream, void *queue, void *stream)
+/* The entry points that the layer replaces with its own. Older releases of libgomp pass fewer
+   arguments to get_num_devices and load_image, and the layer hands the rest on unread. */
+#define WRAPPED_ENTRIES(X)                                                                       \
+  X(ALWAYS, unsigned, version, void)                                                             \
+  X(ALWAYS, int, get_num_devices, unsigned requirements)                                         \
+  X(ALWAYS, bool, init_device, int index)                                                        \
+  X(ALWAYS, bool, fini_device, int index)                                                        \
+  X(ALWAYS, int, load_image, int index, unsigned version, const void *image,                     \
+    struct address_range **table, void *reverse, void *indirect)                                 \
+  X(ALWAYS, bool, unload_image, int index, unsigned version, const void *image)                  \
+  X(ALWAYS, void *, alloc, int index, size_t bytes)                                              \
+  X(ALWAYS, bool, free, int index, void *block)                                                  \
+  X(ALWAYS, bool, host2dev, COPY)                                                                \
+  X(ALWAYS, bool, dev2host, COPY)                                                                \
+  X(OPENMP, bool, dev2dev, COPY)                                                                 \
+  X(OPENMP, void, run, int index, void *kernel, void *variables, void **arguments)               \
+  X(OPTIONAL, void, async_run, int index, void *kernel, void *variables, void **arguments,       \
+    void *task)                                                                                  \
+  X(OPENACC, void, openacc_exec, OPENACC_LAUNCH)                                                 \
+  X(OPENACC, void, openacc_async_exec, OPENACC_LAUNCH, void *queue)                              \
+  X(OPENACC, void *, openacc_create_thread_data, int index)                                      \
+  X(OPENACC, property, openacc_get_property, int index, int which)                               \
+  X(OPENACC, void *, openacc_async_construct, int index)                                         \
+  X(OPENACC, bool, openacc_async_destruct, void *queue)                                          \
+  X(OPENACC, int, openacc_async_test, void *queue)                                               \
+  X(OPENACC, bool, openacc_async_synchronize, void *queue)                                       \
+  X(OPENACC, bool, openacc_async_serialize, void *earlier, void *later)                          \
+  X(OPENACC, void, openacc_async_queue_callback, void *queue, void (*function)(void *),          \
+    void *data)                                                                                  \
+  X(OPENACC, bool, openacc_async_host2dev, COPY, void *queue)                                    \
+  X(OPENACC, bool, openacc_async_dev2host, COPY, void *queue)                                    \
+  X(OPTIONAL, bool, openacc_async_dev2dev, COPY, void *queue)                                    \
+  X(OPTIONAL, void *, openacc_cuda_get_stream, void *queue)                                      \
+  X(OPTIONAL, int, openacc_cuda_set_stream, void *queue, void *stream)
 
-/* libgomp gets the stock plugin's own functions for these, so most need no signature here. */
-#define FORWARDED_ENTRIES(X)                      \
-  X(void, openacc_cuda_get_current_device, void)  \
-  X(void, openacc_cuda_get_current_context, void) \
-  X(void, openacc_destroy_thread_data, void)      \
-  X(void, can_run, void)                          \
-  X(void, memcpy2d, void)                         \
-  X(void, memcpy3d, void)                         \
-  X(void, memset, void)                           \
-  X(void, get_uid, void)                          \
-  X(void, interop, void)                          \
-  X(void, get_interop_int, void)                  \
-  X(void, get_interop_ptr, void)                  \
-  X(void, get_interop_str, void)                  \
-  X(void, get_interop_type_desc, void)            \
-  X(void, managed_alloc, void)                    \
-  X(void, managed_free, void)                     \
-  X(void, is_accessible_ptr, void)                \
-  X(void, page_locked_host_alloc, void)           \
-  X(void, page_locked_host_free, void)
-
-/* All null if there is no stock plugin. */
+/* The stock plugin's own versions of those entry points. All are null if there is no such plugin. */
 extern struct stock {
-#define FIELD(result, name, ...) result (*name)(__VA_ARGS__);
-  REQUIRED_ENTRIES(FIELD) WRAPPED_ENTRIES(FIELD) FORWARDED_ENTRIES(FIELD)
+  /* The plugin is the one for AMD GPUs. Otherwise it is nvptx. */
+  bool is_gcn;
+#define FIELD(need, result, name, ...) result (*name)(__VA_ARGS__);
+  WRAPPED_ENTRIES(FIELD)
 #undef FIELD
 } stock;
-
-extern struct gomp {
-  /* The interface's version: 1 in libgomp 12, 2 in 13, and 3 from 14. */
-  unsigned version;
-  void (*error)(const char *format, ...) __attribute__((format(printf, 1, 2)));
-  void *(*goacc_thread)(void);
-  void (*goacc_profiling_dispatch)(void *profile, void *event, void *api);
-} gomp;
-
-/* Fills `gomp` and `stock`. */
-void stock_open(void);
-
-#define IS_GCN (PLUGIN_NAME[0] == 'g')

@@ -1,8 +1,7 @@
-/* Records found by the pointer that is their first member. */
+#include "table.h"
+
 #include <search.h>
 #include <string.h>
-
-#include "layer.h"
 
 static int compare(const void *left, const void *right) { return memcmp(left, right, sizeof(void *)); }
 

@@ -40,25 +40,23 @@
    report: active == 0
 
    case: synchronous_region_of_another_thread_is_abandoned
-   except: layer
    env: OFFMAP_FINI_TIMEOUT=500ms
    stderr: offmap: abandoned.*
    exits-within: 2.5
 
    case: blocked_download_of_another_thread_is_abandoned
+   Under the layer GCC's plugin makes the copy, and the driver blocks it past any deadline.
    except: layer
    env: OFFMAP_FINI_TIMEOUT=500ms
    stderr: offmap: abandoned.*queue 1.*
    exits-within: 2.5
 
    case: thread_held_up_by_a_full_queue_is_abandoned
-   except: layer
    env: OFFMAP_FINI_TIMEOUT=500ms
    stderr: offmap: abandoned.*queue 1.*
    exits-within: 2.5
 
    case: signal_handler_exits_during_a_wait
-   except: layer
    env: OFFMAP_FINI_TIMEOUT=500ms
    status: 7
    stderr: offmap: abandoned.*queue 1.*

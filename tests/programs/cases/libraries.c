@@ -26,14 +26,22 @@
    When the device starts before main, the libraries' destructors run ahead of its exit handlers.
    The images are unloaded first, and the driver shuts down before libgomp finalises the device.
    case: constructor_offloads_before_main
-   except: layer
    env: DOUBLE_ALLOW=leak,shutdown
+   env@layer: DOUBLE_ALLOW=leak,shutdown,free,callback,context
    report: launches == 3 and drained >= 1 and abandoned == 0
    case: endless_work_after_such_a_start
-   except: layer
    env: DOUBLE_ALLOW=leak,shutdown OFFMAP_FINI_TIMEOUT=500ms
+   env@layer: DOUBLE_ALLOW=leak,shutdown,free,callback,context
    stderr: offmap: abandoned.*queue 1.*
    report: abandoned >= 1
+   exits-within: 2.5
+
+   Here the constructor starts the device and launches nothing.
+   case: acc_constructor
+   env: DOUBLE_ALLOW=leak,shutdown OFFMAP_FINI_TIMEOUT=300ms
+   env@layer: DOUBLE_ALLOW=leak,shutdown,free,callback,context
+   stderr: offmap: abandoned.*queue 1.*
+   report: launches == 1 and abandoned >= 1
    exits-within: 2.5
 */
 #include <dlfcn.h>
@@ -110,7 +118,6 @@ static void constructor_offloads_inside_dlopen(void) {
 
 /* Starts again with the library loaded as if the program were linked with it. */
 static void preload(int ms) {
-  set_work("CONSTRUCTOR_MS", 0);
   set_work("MAIN_MS", ms);
   setenv("LD_PRELOAD", starter, 1);
   CHECK(execl("./libraries", "libraries", "leave_work", NULL) == 0);
@@ -118,11 +125,20 @@ static void preload(int ms) {
 
 /* A GPU's driver loads this program's image only once the constructor's work has ended. */
 static void leave_work(void) { store_later(device_int(), 9, atoi(getenv("MAIN_MS")), 1); }
-static void constructor_offloads_before_main(void) { preload(SHORT); }
-static void endless_work_after_such_a_start(void) { preload(VERY_LONG); }
+static void acc_constructor(void) { preload(VERY_LONG); }
+
+static void constructor_offloads_before_main(void) {
+  set_work("CONSTRUCTOR_MS", 0);
+  preload(SHORT);
+}
+
+static void endless_work_after_such_a_start(void) {
+  set_work("CONSTRUCTOR_MS", 0);
+  preload(VERY_LONG);
+}
 
 CASES(CASE(dlclose_waits_for_running_work), CASE(library_is_loaded_again),
       CASE(teardown_does_not_read_an_unloaded_image), CASE(restart_does_not_read_an_unloaded_image),
       CASE(library_stays_loaded_with_work_running), CASE(constructor_offloads_inside_dlopen),
-      CASE(program_leaves_the_librarys_directory),
+      CASE(program_leaves_the_librarys_directory), CASE(acc_constructor),
       CASE(leave_work), CASE(constructor_offloads_before_main), CASE(endless_work_after_such_a_start))

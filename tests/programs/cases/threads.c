@@ -22,7 +22,6 @@
    report: abandoned == 0
    exits-within: 7
    case: threads_allocate_and_update_during_exit
-   except: layer
    status: 5
    exits-within: 7
    case: threads_poll_during_exit
