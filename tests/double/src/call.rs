@@ -6,11 +6,16 @@ use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
 
-use crate::checks::{self, Rule};
+use crate::clock::Clock;
 use crate::code::{self, Code, Result};
-use crate::order::Clock;
+use crate::handle::Handle;
+use crate::memory::Use;
+use crate::rules::Rule;
 use crate::settings::SETTINGS;
-use crate::state::{Handle, Locked, PROGRESS, Phase, State};
+use crate::state::{Locked, PROGRESS, Phase, State};
+use crate::stop::stop;
+use crate::work::{IN_CALLBACK, Work};
+use crate::worker;
 
 /// How many operations a stream of driver 580 takes before a submission blocks.
 const QUEUE_DEPTH: usize = 1022;
@@ -18,10 +23,9 @@ const QUEUE_DEPTH: usize = 1022;
 /// The process that first called the driver.
 static OWNER: OnceLock<u32> = OnceLock::new();
 
-// Neither has a destructor, so both still work in exit handlers.
+// It has no destructor, so it still works in exit handlers.
 thread_local! {
     pub static CONTEXT_STACK: Cell<ContextStack> = const { Cell::new(ContextStack::EMPTY) };
-    pub static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +48,7 @@ impl ContextStack {
     pub fn push(context: Handle) {
         let mut stack = CONTEXT_STACK.get();
         let Some(slot) = stack.handles.get_mut(stack.depth) else {
-            checks::stop(format_args!(
+            stop(format_args!(
                 "context: pushed {} deep and never popped",
                 stack.depth
             ));
@@ -226,6 +230,16 @@ impl Call {
         };
         self.same_context("a stream", context, self.context()?)
             .map(|()| stream)
+    }
+
+    /// Queues work for the stream's thread, and returns the clock of its completion.
+    pub fn submit(&mut self, handle: Handle, work: Work, uses: Vec<Use>) -> Clock {
+        let done = self.enqueue(handle, work, uses);
+        if let Some(stream) = self.streams.get_mut(&handle) {
+            let wake = stream.wake.get_or_insert_with(|| worker::start(handle));
+            wake.notify_one();
+        }
+        done
     }
 
     /// Answers whether `clock` has been reached, and notes that the client now knows.

@@ -3,10 +3,12 @@
 use std::ffi::{CStr, c_char, c_int};
 
 use crate::call::ContextStack;
-use crate::checks;
 use crate::code::Code;
+use crate::handle::Handle;
+use crate::leaks;
 use crate::settings::Failure;
-use crate::state::{Handle, LaunchHook, Locked, PROGRESS, State, Stream};
+use crate::state::{LaunchHook, Locked, PROGRESS, State, Stream};
+use crate::stop::stop;
 
 /// # Safety
 /// `name` is null or a C string.
@@ -21,7 +23,7 @@ fn stream(state: &mut State, handle: Handle) -> &mut Stream {
     let found = if handle <= 1 { legacy() } else { Some(handle) };
     found
         .and_then(|handle| state.streams.get_mut(&handle))
-        .unwrap_or_else(|| checks::stop(format_args!("no stream {handle:#x} to control")))
+        .unwrap_or_else(|| stop(format_args!("no stream {handle:#x} to control")))
 }
 
 #[unsafe(no_mangle)]
@@ -89,7 +91,7 @@ extern "C" fn double_live(device: c_int) -> usize {
         .iter()
         .filter(|(_, context)| context.device == device);
     contexts
-        .flat_map(|(&handle, _)| checks::owned(&state, handle))
+        .flat_map(|(&handle, _)| leaks::owned(&state, handle))
         .map(|(_, count)| count)
         .sum()
 }

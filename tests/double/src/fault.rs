@@ -4,20 +4,23 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use crate::state::Handle;
-use crate::{code, worker};
+use crate::code::{self, Code};
+use crate::handle::Handle;
 
 const SIGNALS: [c_int; 3] = [libc::SIGABRT, libc::SIGILL, libc::SIGSEGV];
 
 static PREVIOUS: OnceLock<[libc::sigaction; 3]> = OnceLock::new();
 
+/// A kernel's stream, and what to call with that and the error if the kernel faults.
+type Kernel = (Handle, fn(Handle, Code));
+
 thread_local! {
-    /// The stream whose kernel this thread is running.
-    static KERNEL: Cell<Option<Handle>> = const { Cell::new(None) };
+    /// The kernel that this thread is running.
+    static KERNEL: Cell<Option<Kernel>> = const { Cell::new(None) };
 }
 
-/// Runs `work`. If it is a kernel of the given stream and it faults, this never returns.
-pub fn guard(kernel: Option<Handle>, work: impl FnOnce()) {
+/// Runs `work`. If it is a `kernel` and it faults, this never returns.
+pub fn guard(kernel: Option<Kernel>, work: impl FnOnce()) {
     if kernel.is_some() {
         PREVIOUS.get_or_init(|| SIGNALS.map(install));
     }
@@ -37,14 +40,14 @@ fn install(signal: c_int) -> libc::sigaction {
 }
 
 extern "C" fn caught(signal: c_int) {
-    if let Some(stream) = KERNEL.get() {
+    if let Some((stream, give_up)) = KERNEL.get() {
         // The kernel raised the signal itself, so this thread is not inside the double and may
         // take its lock. The kernel's frames cannot be unwound: the thread stays here.
         let code = match signal {
             libc::SIGSEGV => code::ILLEGAL_ADDRESS,
             _ => code::ILLEGAL_INSTRUCTION,
         };
-        worker::give_up(stream, code);
+        give_up(stream, code);
         loop {
             // SAFETY: `pause` has no preconditions.
             unsafe { libc::pause() };

@@ -5,15 +5,19 @@
 
 mod api;
 mod call;
-mod checks;
+mod clock;
 mod code;
 mod control;
 mod fault;
+mod handle;
+mod leaks;
 mod memory;
 mod order;
 mod ptx;
+mod rules;
 mod settings;
 mod state;
+mod stop;
 mod symbols;
 mod work;
 mod worker;

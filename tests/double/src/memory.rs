@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::code::{self, Result};
-use crate::state::Handle;
+use crate::handle::Handle;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -32,6 +32,34 @@ pub struct Block {
 impl Block {
     pub fn range(&self) -> Range<usize> {
         self.start..self.start + self.bytes
+    }
+}
+
+/// Memory that an operation is known to touch.
+pub struct Use {
+    pub range: Range<usize>,
+    pub writes: bool,
+    pub by: &'static str,
+}
+
+impl Use {
+    pub fn read(by: &'static str, start: usize, bytes: usize) -> Self {
+        Self {
+            range: start..start.saturating_add(bytes),
+            writes: false,
+            by,
+        }
+    }
+
+    pub fn write(by: &'static str, start: usize, bytes: usize) -> Self {
+        Self {
+            writes: true,
+            ..Self::read(by, start, bytes)
+        }
+    }
+
+    pub fn overlaps(&self, range: &Range<usize>) -> bool {
+        self.range.start < range.end && range.start < self.range.end
     }
 }
 

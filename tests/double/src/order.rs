@@ -5,87 +5,36 @@
 
 use std::ops::Range;
 
-use crate::checks::Rule;
-use crate::state::{Handle, Operation, State, Stream};
+use crate::clock::Clock;
+use crate::handle::Handle;
+use crate::memory::Use;
+use crate::rules::Rule;
+use crate::state::{Operation, State, Stream};
 use crate::work::Work;
-use crate::worker;
 
 /// How many uses a stream remembers. This bounds the cost of a submission.
 const USES_KEPT: usize = 512;
 
-/// For some streams, the number of an operation.
-#[derive(Clone, Default)]
-pub struct Clock(Vec<(Handle, u64)>);
-
-impl Clock {
-    fn get(&self, stream: Handle) -> u64 {
-        self.0
-            .iter()
-            .find(|point| point.0 == stream)
-            .map_or(0, |point| point.1)
-    }
-
-    pub fn advance(&mut self, stream: Handle, number: u64) {
-        match self.0.iter_mut().find(|point| point.0 == stream) {
-            Some(point) => point.1 = point.1.max(number),
-            None => self.0.push((stream, number)),
-        }
-    }
-
-    fn merge(&mut self, other: &Self) {
-        for &(stream, number) in &other.0 {
-            self.advance(stream, number);
-        }
-    }
-
-    fn include(&mut self, handle: Handle, stream: &Stream) {
-        self.merge(&stream.after);
-        if stream.seen < stream.submitted {
-            self.advance(handle, stream.submitted);
-        }
-    }
-}
-
-/// Memory that an operation is known to touch.
-pub struct Use {
-    pub range: Range<usize>,
-    pub writes: bool,
-    pub by: &'static str,
-}
-
-impl Use {
-    pub fn read(by: &'static str, start: usize, bytes: usize) -> Self {
-        Self {
-            range: start..start.saturating_add(bytes),
-            writes: false,
-            by,
-        }
-    }
-
-    pub fn write(by: &'static str, start: usize, bytes: usize) -> Self {
-        Self {
-            writes: true,
-            ..Self::read(by, start, bytes)
-        }
-    }
-
-    pub fn overlaps(&self, range: &Range<usize>) -> bool {
-        self.range.start < range.end && range.start < self.range.end
+/// Adds to `clock` all that has been submitted to a stream, and all that it waits for.
+fn include(clock: &mut Clock, handle: Handle, stream: &Stream) {
+    clock.merge(&stream.after);
+    if stream.seen < stream.submitted {
+        clock.advance(handle, stream.submitted);
     }
 }
 
 impl State {
     pub fn reached(&self, clock: &Clock) -> bool {
-        clock.0.iter().all(|(handle, number)| {
+        clock.points().all(|(handle, number)| {
             self.streams
-                .get(handle)
-                .is_none_or(|stream| stream.completed >= *number)
+                .get(&handle)
+                .is_none_or(|stream| stream.completed >= number)
         })
     }
 
     /// Notes that the client knows `clock` to have been reached.
     pub fn see(&mut self, clock: &Clock) {
-        for &(handle, number) in &clock.0 {
+        for (handle, number) in clock.points() {
             let Some(stream) = self.streams.get_mut(&handle) else {
                 continue;
             };
@@ -123,14 +72,14 @@ impl State {
             return self.clock_of(|other| other.context == stream.context && !other.non_blocking);
         }
         let mut clock = Clock::default();
-        clock.include(handle, stream);
+        include(&mut clock, handle, stream);
         clock
     }
 
     fn clock_of(&self, wanted: impl Fn(&Stream) -> bool) -> Clock {
         let mut clock = Clock::default();
         for (&handle, stream) in self.streams.iter().filter(|(_, stream)| wanted(stream)) {
-            clock.include(handle, stream);
+            include(&mut clock, handle, stream);
         }
         clock
     }
@@ -143,12 +92,12 @@ impl State {
         let stream = &self.streams[&handle];
         if !stream.non_blocking {
             let legacy = self.contexts[&stream.context].legacy;
-            clock.include(legacy, &self.streams[&legacy]);
+            include(&mut clock, legacy, &self.streams[&legacy]);
         }
-        clock.0.retain(|(handle, number)| {
+        clock.retain(|handle, number| {
             self.streams
-                .get(handle)
-                .is_some_and(|stream| stream.seen < *number)
+                .get(&handle)
+                .is_some_and(|stream| stream.seen < number)
         });
         if let Some(stream) = self.streams.get_mut(&handle) {
             stream.after.clone_from(&clock);
@@ -157,7 +106,7 @@ impl State {
     }
 
     /// Queues work, and returns the clock of its completion.
-    pub fn submit(&mut self, handle: Handle, work: Work, uses: Vec<Use>) -> Clock {
+    pub fn enqueue(&mut self, handle: Handle, work: Work, uses: Vec<Use>) -> Clock {
         let after = self.order(handle, &Clock::default());
         for new in &uses {
             self.check_reuse(handle, &after, new);
@@ -173,10 +122,6 @@ impl State {
                 .uses
                 .drain(..stream.uses.len().saturating_sub(USES_KEPT));
             stream.queue.push_back(Operation { after, work });
-            stream
-                .wake
-                .get_or_insert_with(|| worker::start(handle))
-                .notify_one();
         }
         done
     }

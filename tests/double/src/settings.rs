@@ -4,14 +4,13 @@ use std::fs::File;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::checks::{self, Rule};
 use crate::code::{self, Code};
+use crate::stop::stop;
 
 pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     devices: read("DOUBLE_DEVICES", |text| text.parse().ok()).unwrap_or(1),
     capacity: read("DOUBLE_MEMORY", size).unwrap_or(4 << 30),
     kernel_time: read("DOUBLE_KERNEL_US", |text| text.parse().ok()).map(Duration::from_micros),
-    allowed: read("DOUBLE_ALLOW", rules).unwrap_or_default(),
     failure: read("DOUBLE_FAIL", Failure::parse),
     log: read("DOUBLE_LOG", |path| {
         File::options().create(true).append(true).open(path).ok()
@@ -22,7 +21,6 @@ pub struct Settings {
     pub devices: i32,
     pub capacity: usize,
     pub kernel_time: Option<Duration>,
-    pub allowed: Vec<Rule>,
     pub failure: Option<Failure>,
     pub log: Option<File>,
 }
@@ -61,9 +59,9 @@ impl Failure {
     }
 }
 
-fn read<T>(name: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+pub fn read<T>(name: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
     let text = std::env::var(name).ok().filter(|text| !text.is_empty())?;
-    parse(&text).or_else(|| checks::stop(format_args!("cannot use {name}={text}")))
+    parse(&text).or_else(|| stop(format_args!("cannot use {name}={text}")))
 }
 
 fn size(text: &str) -> Option<usize> {
@@ -82,12 +80,4 @@ fn size(text: &str) -> Option<usize> {
         _ => return None,
     };
     unit.checked_mul(text[..digits].parse().ok()?)
-}
-
-fn rules(text: &str) -> Option<Vec<Rule>> {
-    if text == "all" {
-        return Some(Rule::ALL.to_vec());
-    }
-    let find = |name| Rule::ALL.into_iter().find(|rule| rule.name() == name);
-    text.split(',').map(find).collect()
 }

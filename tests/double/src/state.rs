@@ -6,15 +6,13 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use crate::clock::Clock;
 use crate::code::Code;
-use crate::memory::Memory;
-use crate::order::{Clock, Use};
+use crate::handle::Handle;
+use crate::memory::{Memory, Use};
 use crate::ptx::Image;
 use crate::settings::{Failure, SETTINGS};
 use crate::work::Work;
-
-/// A context, stream, event, module, function or linker. No value is issued twice.
-pub type Handle = usize;
 
 pub type LaunchHook = unsafe extern "C" fn(data: *mut c_void, device: i32, kernel: *const c_char);
 

@@ -1,12 +1,17 @@
 //! The operations that a stream carries out.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 
-use crate::call::IN_CALLBACK;
-use crate::checks::Rule;
 use crate::code::Code;
+use crate::handle::Handle;
+use crate::rules::Rule;
 use crate::settings::SETTINGS;
-use crate::state::Handle;
+
+thread_local! {
+    /// Whether this thread is running a stream callback or a host function.
+    pub static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+}
 
 pub type StreamCallback = unsafe extern "C" fn(Handle, Code, *mut c_void);
 pub type HostFunction = unsafe extern "C" fn(*mut c_void);

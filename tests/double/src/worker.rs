@@ -5,9 +5,11 @@ use std::sync::{Arc, Condvar};
 use std::time::Instant;
 
 use crate::code::Code;
-use crate::state::{Handle, Locked, Operation, PROGRESS, State};
+use crate::fault;
+use crate::handle::Handle;
+use crate::state::{Locked, Operation, PROGRESS, State};
+use crate::stop::stop;
 use crate::work::Work;
-use crate::{checks, fault};
 
 /// Starts a thread for the stream, and returns what wakes it.
 ///
@@ -29,7 +31,7 @@ pub fn start(stream: Handle) -> Arc<Condvar> {
             && libc::pthread_detach(thread) == 0
     };
     if !started {
-        checks::stop(format_args!("cannot start a stream's thread"));
+        stop(format_args!("cannot start a stream's thread"));
     }
     wake
 }
@@ -44,7 +46,7 @@ fn serve(handle: Handle, wake: &Condvar) {
             if fault.is_none() && matches!(work, Work::Callback { .. } | Work::Host { .. }) {
                 state.see(&after);
             }
-            let kernel = matches!(work, Work::Kernel { .. }).then_some(handle);
+            let kernel = matches!(work, Work::Kernel { .. }).then_some((handle, give_up as _));
             // SAFETY: CUDA requires the client to keep alive what it has submitted.
             state.unlocked(|| fault::guard(kernel, || unsafe { work.run(fault) }));
             complete(&mut state, handle);
@@ -95,7 +97,7 @@ pub fn stamp_events(state: &mut State) {
 }
 
 /// Ends the kernel that this thread was running, and hands the stream to a new thread.
-pub fn give_up(handle: Handle, code: Code) {
+fn give_up(handle: Handle, code: Code) {
     let mut state = Locked::new();
     let Some(stream) = state.streams.get_mut(&handle) else {
         return;

@@ -4,9 +4,10 @@ use std::ffi::c_int;
 
 use super::device::exists;
 use crate::call::{Call, ContextStack, Out, call};
-use crate::checks::Rule;
 use crate::code::{self, Code, Result, require};
-use crate::state::{Handle, PROGRESS, Primary};
+use crate::handle::Handle;
+use crate::rules::Rule;
+use crate::state::{PROGRESS, Primary};
 
 /// Waits for the context's work, then drops all that it owns.
 fn destroy(call: &mut Call, context: Handle) {

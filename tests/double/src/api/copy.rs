@@ -1,10 +1,10 @@
 //! Copies and fills, which block when CUDA's "API synchronization behavior" says that they may.
 
 use crate::call::{Call, call};
+use crate::clock::Clock;
 use crate::code::{self, Code, Result, require};
-use crate::memory::Kind;
-use crate::order::{Clock, Use};
-use crate::state::Handle;
+use crate::handle::Handle;
+use crate::memory::{Kind, Use};
 use crate::work::{Extent, Side, Transfer, Work, peek};
 
 /// The largest pageable upload that is staged. A larger one blocks until it is complete.

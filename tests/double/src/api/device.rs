@@ -1,12 +1,13 @@
 //! Start-up, shutdown, error texts and the properties of devices.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::sync::LazyLock;
 
 use crate::call::{Out, call, in_forked_child};
-use crate::checks;
 use crate::code::{self, Code, Result, require};
 use crate::settings::SETTINGS;
 use crate::state::{Locked, Phase};
+use crate::{leaks, rules};
 
 pub const MULTIPROCESSORS: c_int = 4;
 pub const THREADS_PER_BLOCK: c_int = 1024;
@@ -26,7 +27,7 @@ extern "C" fn shut_down() {
         unsafe { libc::fflush(std::ptr::null_mut()) };
         let mut state = Locked::new();
         state.phase = Phase::ShutDown;
-        checks::leaks(&state);
+        leaks::check(&state);
     }
 }
 
@@ -34,6 +35,8 @@ extern "C" fn shut_down() {
 extern "C" fn cuInit(flags: u32) -> Code {
     call("cuInit", |call| {
         require(flags == 0)?;
+        // A mistyped rule is named now, and not only at the first breach.
+        LazyLock::force(&rules::ALLOWED);
         if SETTINGS.devices <= 0 {
             return Err(code::NO_DEVICE);
         }

@@ -1,9 +1,10 @@
 //! Events. One that was never recorded is complete.
 
 use crate::call::{Call, Out, call};
+use crate::clock::Clock;
 use crate::code::{self, Code, Result, require};
-use crate::order::Clock;
-use crate::state::{Event, Handle};
+use crate::handle::Handle;
+use crate::state::Event;
 use crate::worker;
 
 const DISABLE_TIMING: u32 = 2;

@@ -4,10 +4,12 @@ use std::ffi::{c_int, c_void};
 
 use super::device::{MULTIPROCESSORS, THREADS_PER_BLOCK};
 use crate::call::{Call, Out, call};
-use crate::checks::{self, Rule};
 use crate::code::{self, Code, Result, require};
-use crate::order::Use;
-use crate::state::{Function, Handle};
+use crate::handle::Handle;
+use crate::memory::Use;
+use crate::rules::Rule;
+use crate::state::Function;
+use crate::stop::stop;
 use crate::work::{Parameters, Work};
 
 /// Names the use of an address found among a kernel's arguments.
@@ -197,7 +199,7 @@ unsafe extern "C" fn cuLaunchKernel(
         require((1..1 << 31).contains(&grid_x) && shared_bytes <= 48 << 10)?;
         require((1..1 << 16).contains(&grid_y) && (1..1 << 16).contains(&grid_z))?;
         if kernel.host_code.is_none() && is_gcc_kernel(&kernel) {
-            checks::stop(format_args!(
+            stop(format_args!(
                 "no host version of {:?}: is it stripped?",
                 kernel.name
             ));

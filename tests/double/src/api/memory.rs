@@ -3,9 +3,9 @@
 use std::ffi::c_void;
 
 use crate::call::{Call, Out, call};
-use crate::checks::Rule;
 use crate::code::{self, Code, Result, require};
 use crate::memory::{Block, Kind};
+use crate::rules::Rule;
 use crate::settings::SETTINGS;
 
 fn new_block(call: &Call, bytes: usize, kind: Kind) -> Result<Block> {

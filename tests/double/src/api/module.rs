@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use crate::call::{Call, Out, call};
 use crate::code::{self, Code, Result, require};
+use crate::handle::Handle;
 use crate::memory::{Block, Kind};
 use crate::ptx::{self, Image};
-use crate::state::{Function, Handle, Module};
+use crate::state::{Function, Module};
 
 const INPUT_PTX: u32 = 1;
 

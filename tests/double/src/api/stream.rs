@@ -2,8 +2,9 @@
 
 use crate::call::{Call, Out, call};
 use crate::code::{self, Code, Result, require};
-use crate::order::Use;
-use crate::state::{Handle, Stream};
+use crate::handle::Handle;
+use crate::memory::Use;
+use crate::state::Stream;
 use crate::work::{HostFunction, StreamCallback, Work};
 
 /// Marks a host function among a stream's uses, although its memory is unknown.

@@ -1,72 +1,9 @@
-//! The rules that the double holds its client to, and how a breach ends the test.
+//! What a client has left behind when the driver shuts down.
 
-use std::fmt::Arguments;
-use std::io::Write;
-
-use crate::code::Code;
+use crate::handle::Handle;
 use crate::memory::Kind;
-use crate::settings::SETTINGS;
-use crate::state::{Handle, State};
-
-/// The exit status of a process that broke a rule.
-const STATUS: i32 = 86;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Rule {
-    Free,
-    Reuse,
-    Shutdown,
-    Context,
-    Handle,
-    Callback,
-    Fork,
-    Leak,
-}
-
-impl Rule {
-    pub const ALL: [Self; 8] = [
-        Self::Free,
-        Self::Reuse,
-        Self::Shutdown,
-        Self::Context,
-        Self::Handle,
-        Self::Callback,
-        Self::Fork,
-        Self::Leak,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Free => "free",
-            Self::Reuse => "reuse",
-            Self::Shutdown => "shutdown",
-            Self::Context => "context",
-            Self::Handle => "handle",
-            Self::Callback => "callback",
-            Self::Fork => "fork",
-            Self::Leak => "leak",
-        }
-    }
-
-    /// Ends the process, unless the test allows this rule to be broken.
-    pub fn broken(self, detail: Arguments) {
-        if !SETTINGS.allowed.contains(&self) {
-            stop(format_args!("{}: {detail}", self.name()));
-        }
-    }
-
-    /// As [`Rule::broken`], for a call that the real driver answers with `code`.
-    pub fn refuse(self, code: Code, detail: Arguments) -> Code {
-        self.broken(detail);
-        code
-    }
-}
-
-pub fn stop(message: Arguments) -> ! {
-    let _ = std::io::stderr().write_all(format!("cuda double: {message}\n").as_bytes());
-    // SAFETY: `_exit` has no preconditions.
-    unsafe { libc::_exit(STATUS) }
-}
+use crate::rules::Rule;
+use crate::state::State;
 
 /// What a context still owns, by kind.
 pub fn owned(state: &State, context: Handle) -> [(&'static str, usize); 5] {
@@ -104,7 +41,7 @@ pub fn owned(state: &State, context: Handle) -> [(&'static str, usize); 5] {
 }
 
 /// Leaking is right after a failure, and when the client leaves work behind.
-pub fn leaks(state: &State) {
+pub fn check(state: &State) {
     if state.failure_injected {
         return;
     }
