@@ -19,5 +19,6 @@ mod settings;
 mod state;
 mod stop;
 mod symbols;
+mod uploads;
 mod work;
 mod worker;

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use crate::code::{self, Result};
 use crate::handle::Handle;
+use crate::uploads::Uploads;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -64,7 +65,10 @@ impl Use {
 }
 
 #[derive(Default)]
-pub struct Memory(BTreeMap<usize, Block>);
+pub struct Memory {
+    blocks: BTreeMap<usize, Block>,
+    pub uploads: Uploads,
+}
 
 impl Memory {
     /// Maps fresh memory for `block`, whose `start` is ignored.
@@ -83,12 +87,12 @@ impl Memory {
     }
 
     pub fn adopt(&mut self, block: Block) -> usize {
-        self.0.insert(block.start, block);
+        self.blocks.insert(block.start, block);
         block.start
     }
 
     pub fn release(&mut self, start: usize) {
-        let block = self.0.remove(&start);
+        let block = self.forget(start);
         if let Some(block) = block.filter(|b| !matches!(b.kind, Kind::Registered | Kind::Alias)) {
             // SAFETY: `allocate` made this mapping, and it has just left the table.
             unsafe { libc::munmap(block.start as *mut _, block.bytes) };
@@ -96,18 +100,20 @@ impl Memory {
     }
 
     /// Drops a block from the table but leaves it mapped, for a kernel that may be running still.
-    pub fn forget(&mut self, start: usize) {
-        self.0.remove(&start);
+    pub fn forget(&mut self, start: usize) -> Option<Block> {
+        let block = self.blocks.remove(&start)?;
+        self.uploads.forget(block.range());
+        Some(block)
     }
 
     /// The block that holds all of `bytes` at `address`.
     pub fn holding(&self, address: usize, bytes: usize) -> Option<Block> {
-        let (_, block) = self.0.range(..=address).next_back()?;
+        let (_, block) = self.blocks.range(..=address).next_back()?;
         (address.checked_add(bytes)? <= block.range().end).then_some(*block)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Block> {
-        self.0.values()
+        self.blocks.values()
     }
 
     pub fn used(&self, device: i32) -> usize {

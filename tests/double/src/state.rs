@@ -84,8 +84,6 @@ pub struct Stream {
     pub queue: VecDeque<Operation>,
     /// The memory touched by recent operations beyond `seen`.
     pub uses: VecDeque<(u64, Use)>,
-    /// The address and words of the last small upload, which may be a kernel's arguments.
-    pub last_upload: Option<(usize, Vec<usize>)>,
     /// While the stream is held, how many more operations may start.
     pub permits: Option<u64>,
     pub copying: bool,

@@ -15,9 +15,9 @@ fn destroy(call: &mut Call, context: Handle) {
     let blocks = call.memory.iter().filter(|block| block.context == context);
     for start in blocks.map(|block| block.start).collect::<Vec<_>>() {
         if idle {
-            call.memory.release(start)
+            call.memory.release(start);
         } else {
-            call.memory.forget(start)
+            call.memory.forget(start);
         }
     }
     let streams = call

@@ -5,12 +5,11 @@ use crate::clock::Clock;
 use crate::code::{self, Code, Result, require};
 use crate::handle::Handle;
 use crate::memory::{Kind, Use};
+use crate::uploads::KEPT_BYTES;
 use crate::work::{Extent, Side, Transfer, Work, peek};
 
 /// The largest pageable upload that is staged. A larger one blocks until it is complete.
 const STAGING: usize = 1 << 20;
-/// The largest upload that is taken for a kernel's argument block.
-const ARGUMENTS: usize = 4096;
 /// How much of a page-locked source is watched for changes.
 const WATCHED: usize = 256;
 
@@ -89,6 +88,7 @@ unsafe fn copy(
         staged: Vec::new(),
         expected: Vec::new(),
     };
+    (call.memory.uploads).forget(to.start..to.start + extent.span(to));
     let settled = source == Place::Pageable || !may_change(call, from.start, extent.width);
     if source != Place::Device && target == Place::Device && settled {
         // SAFETY: a pageable source is the caller's promise, and any other lies in a block.
@@ -96,19 +96,7 @@ unsafe fn copy(
         if source == Place::Pinned {
             transfer.expected = head(WATCHED);
         }
-        if let Some(stream) = call
-            .streams
-            .get_mut(&stream)
-            .filter(|_| extent.width <= ARGUMENTS)
-        {
-            let bytes = head(ARGUMENTS);
-            let words = bytes
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&word| usize::from_ne_bytes(word));
-            stream.last_upload = Some((to.start, words.collect()));
-        }
+        call.memory.uploads.remember(to.start, &head(KEPT_BYTES));
     }
     if staged {
         // SAFETY: the caller's promise.
@@ -379,6 +367,7 @@ fn fill(call: &mut Call, start: usize, bytes: usize, pattern: [u8; 4], stream: H
     let stream = call.own_stream(stream)?;
     if bytes > 0 {
         require(call.memory.holding(start, bytes).is_some())?;
+        call.memory.uploads.forget(start..start + bytes);
         let uses = vec![Use::write(call.name, start, bytes)];
         call.submit(
             stream,

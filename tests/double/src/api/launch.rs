@@ -124,29 +124,19 @@ unsafe fn read_parameters(
 
 /// The memory that a kernel can be seen to use: what its parameters point to and, for GCC's
 /// kernels, the argument block, what that points to, and the soft stacks of `warps` warps.
-fn uses(
-    call: &Call,
-    stream: Handle,
-    kernel: &Function,
-    given: Parameters,
-    warps: usize,
-) -> Vec<Use> {
+fn uses(call: &Call, kernel: &Function, given: Parameters, warps: usize) -> Vec<Use> {
     let mut uses = Vec::new();
     let mut addresses = given.to_vec();
     if is_gcc_kernel(kernel) {
         let [arguments, stacks, stack_size, ..] = given;
         addresses.truncate(1);
-        if let Some((_, words)) = call.streams[&stream]
-            .last_upload
-            .as_ref()
-            .filter(|u| u.0 == arguments)
-        {
+        if let Some(block) = call.memory.uploads.arguments(arguments) {
             uses.push(Use::read(
                 "a kernel's argument block",
                 arguments,
-                words.len() * 8,
+                block.bytes,
             ));
-            addresses.extend(words);
+            addresses.extend(block.words);
         }
         if kernel.parameter_sizes.len() == 3 {
             let bytes = warps * stack_size;
@@ -208,7 +198,6 @@ unsafe extern "C" fn cuLaunchKernel(
         let parameters = unsafe { read_parameters(&kernel.parameter_sizes, list, extra) }?;
         let uses = uses(
             call,
-            stream,
             &kernel,
             parameters,
             grid_x as usize * block_y as usize,
