@@ -70,3 +70,12 @@ compile_cuda() {
     cuda=$("$toolchain/provide" cuda)
     compile "$@" -isystem "$cuda/include" -L "$cuda/lib"
 }
+
+compile_llvm() {
+    local output=$1 mode=gcc
+    shift
+    [[ ! " $* " =~ \.(cc|cpp)\  ]] || mode=g++
+    echo "  clang-19 $output"
+    "$toolchain/clang" --driver-mode=$mode -O2 -Wall -Wextra -Werror -fopenmp "$@" -o "$output"
+    runtime llvm19
+}
