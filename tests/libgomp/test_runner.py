@@ -118,11 +118,14 @@ class Verdicts(unittest.TestCase):
 class Comparison(unittest.TestCase):
     """Shell scripts stand in for the tests and for `offmap run`."""
 
-    def compare(self, scripts, *options, devices='[{"launches": 1}]'):
+    def compare(self, scripts, *options, plugin="$0", condition="true"):
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         (folder / "bin").mkdir()
         files = {bundle.program(folder, name): script for name, script in scripts.items()}
-        files[folder / "offmap"] = f"""echo '{{"devices": {devices}}}' >"$5"; UNDER_OFFMAP=1 exec "$7" """
+        files[folder / "offmap"] = (
+            f'! {condition} || echo "launch {plugin}" >"$WITNESS_FILE"\n'
+            'for program; do :; done; UNDER_OFFMAP=1 exec "$program"'
+        )
         for path, script in files.items():
             path.write_text(f"#!/bin/sh\n{script}\n")
             path.chmod(0o755)
@@ -147,4 +150,12 @@ class Comparison(unittest.TestCase):
         self.assertEqual(self.compare({"c.long": "sleep 60"}, "--budget=0.2"), (1, {"c.long": "not_run"}))
 
     def test_falling_back_to_the_host_is_a_failure(self):
-        self.assertEqual(self.compare({"c.good": "true"}, devices="[]"), (1, {"c.good": "passed"}))
+        self.assertEqual(self.compare({"c.good": "true"}, condition="false"), (1, {"c.good": "passed"}))
+
+    def test_another_plugin_does_not_count(self):
+        self.assertEqual(self.compare({"c.good": "true"}, plugin="/usr/lib/plugin.so"), (1, {"c.good": "passed"}))
+
+    def test_the_default_configuration_must_reach_a_device(self):
+        scripts = {f"c.test{number}": "true" for number in range(12)}
+        self.assertEqual(self.compare(scripts)[0], 0)
+        self.assertEqual(self.compare(scripts, condition='[ "$4" = --report ]')[0], 1)

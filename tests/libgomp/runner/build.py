@@ -14,6 +14,7 @@ from . import bundle
 from .catalogue import Test
 
 _TOOLCHAIN = Path(__file__).resolve().parents[2] / "gpu" / "toolchain"
+_WITNESS = _TOOLCHAIN.parents[1] / "support" / "witness.c"
 _DRIVERS = {"c": "gcc", "c++": "g++", "fortran": "gfortran"}
 _CUDA_LIBRARIES = {"-lcuda", "-lcudart", "-lcublas"}
 _SHARED_ACC_FILES = "libgomp/testsuite/libgomp.oacc-c-c++-common"
@@ -86,6 +87,10 @@ class Builder:
             self.cuda = Path(provide("cuda"))
         (folder / "bin").mkdir(parents=True, exist_ok=True)
         shutil.copy2(self.tree / _SHARED_ACC_FILES / "subr.ptx", folder)
+        witness = folder / bundle.WITNESS
+        subprocess.run(["cc", "-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", _WITNESS, "-o", witness], check=True)
+        # An unchanged time spares staging from packing the bundle again.
+        os.utime(witness, (_WITNESS.stat().st_mtime,) * 2)
         with ThreadPoolExecutor(jobs) as pool:
             entries = list(pool.map(lambda test: self.add(test, folder), tests))
         bundle.save(folder, entries)

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from .directives import Expectation
 
+# The library that shows whether a test used a device.
+WITNESS = "libwitness.so"
+
 
 @dataclass
 class Entry:

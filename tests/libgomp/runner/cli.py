@@ -60,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
         for entry in entries
         if entry.name in chosen and (entry.openacc or not options.openacc)
     ]
-    launcher = Launcher(options.bundle.resolve(), options.libgomp and options.libgomp.resolve(), os.path.abspath(offmap), options.device)
+    launcher = Launcher(options.bundle.resolve(), options.libgomp and options.libgomp.resolve(), os.path.abspath(offmap), options.device, options.report_every)
     Schedule(launcher, Journal(options.results), options.stock, options.jobs, options.timeout, options.budget).run(outcomes)
 
     unsettled = [result.entry.name for result in outcomes if result.kind in (*results.BAD, Kind.NOT_RUN)]
@@ -68,8 +68,10 @@ def run(options: argparse.Namespace) -> int:
     summary = results.summary(outcomes)
     (options.results / "summary.txt").write_text(summary + "\n")
     print(summary)
-    if not any(result.offmap and result.offmap.launches is not None for result in outcomes):
-        print("No report names a device: every test ran on the host.")
+    runs = [result.offmap for result in outcomes if result.offmap]
+    # The default configuration must reach a device by itself.
+    if not any(run.device_use for run in [run for run in runs if not run.reported] or runs):
+        print("No test used offmap's device: they all ran on the host.")
         return 1
     return 1 if unsettled else 0
 
@@ -96,6 +98,7 @@ def parser() -> argparse.ArgumentParser:
     add = running.add_argument
     add("--offmap", default="offmap", metavar="PATH", help="the offmap command")
     add("--device", choices=["cuda", "host", "layer"], default="cuda", help="offmap's device (default: cuda)")
+    add("--report-every", type=int, default=4, metavar="N", help="one test in N has a report on, and none with 0 (default: 4)")
     add("--libgomp", type=Path, metavar="DIR", help="a folder with libgomp and the stock plugin (default: the system's)")
     add("--stock", choices=["failed", "always", "never"], default="failed", help="when to run stock too (default: failed)")
     add("--timeout", type=float, default=25, metavar="SECONDS", help="per test; up to 4 times that for large programs (default: 25)")

@@ -1,11 +1,11 @@
 """Runs one built test under one plugin and judges it."""
 
-import json
 import os
 import signal
 import subprocess
 import tempfile
 import time
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,16 +15,19 @@ from .directives import Expectation
 
 PASS = "pass"
 TIMEOUT = "timeout"
+LAUNCH = "launch"
+START = "start"
 
 
 @dataclass
 class Outcome:
-    """`verdict` is PASS, TIMEOUT or what went wrong. `launches` is None if no report names a device."""
+    """`verdict` is PASS, TIMEOUT or what went wrong. `device_use` is LAUNCH, START or None."""
 
     verdict: str
     seconds: float
     output: str
-    launches: int | None = None
+    device_use: str | None = None
+    reported: bool = False
 
     @property
     def passed(self) -> bool:
@@ -41,12 +44,11 @@ def judge(expectation: Expectation, status: int, output: str) -> str:
     return PASS
 
 
-def _launches(report: Path) -> int | None:
-    try:
-        devices = json.loads(report.read_text())["devices"]
-    except (OSError, ValueError):
-        return None
-    return sum(device["launches"] for device in devices) if devices else None
+def _device_use(witness: Path, prefix: Path) -> str | None:
+    """Reads what tests/support/witness.c saw of the plugins installed under `prefix`."""
+    lines = [line.partition(" ") for line in witness.read_text().splitlines()] if witness.exists() else []
+    events = {event for event, _, plugin in lines if Path(plugin).is_relative_to(prefix)}
+    return next((event for event in (LAUNCH, START) if event in events), None)
 
 
 @dataclass
@@ -57,19 +59,25 @@ class Launcher:
     libgomp: Path | None
     offmap: str
     device: str
+    # One test in so many has offmap's report on. The others run in the default configuration.
+    report_every: int
 
     def under_stock(self, entry: bundle.Entry, timeout: float) -> Outcome:
-        return self._run([], entry, timeout)
+        return self._run([], {}, entry, timeout)
 
     def under_offmap(self, entry: bundle.Entry, timeout: float) -> Outcome:
         with tempfile.TemporaryDirectory() as scratch:
-            report = Path(scratch, "report.json")
-            outcome = self._run([self.offmap, "run", "--device", self.device, "--report", str(report), "--"], entry, timeout)
-            outcome.launches = _launches(report)
+            reported = self.report_every > 0 and zlib.crc32(entry.name.encode()) % self.report_every == 0
+            report = ["--report", str(Path(scratch, "report.json"))] if reported else []
+            witness = Path(scratch, "witness")
+            watch = {"LD_AUDIT": str(self.folder / bundle.WITNESS), "WITNESS_FILE": str(witness)}
+            outcome = self._run([self.offmap, "run", "--device", self.device, *report, "--"], watch, entry, timeout)
+            outcome.device_use = _device_use(witness, Path(self.offmap).resolve().parents[1])
+            outcome.reported = reported
         return outcome
 
-    def _run(self, wrapper: list[str], entry: bundle.Entry, timeout: float) -> Outcome:
-        environment = os.environ | {"LC_ALL": "C"} | entry.expectation.environment
+    def _run(self, wrapper: list[str], settings: dict[str, str], entry: bundle.Entry, timeout: float) -> Outcome:
+        environment = os.environ | {"LC_ALL": "C"} | settings | entry.expectation.environment
         if self.libgomp:
             environment["LD_LIBRARY_PATH"] = ":".join(filter(None, [str(self.libgomp), os.getenv("LD_LIBRARY_PATH")]))
         start = time.monotonic()

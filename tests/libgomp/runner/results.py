@@ -9,7 +9,7 @@ from enum import Enum
 from pathlib import Path
 
 from .bundle import Entry
-from .execute import Outcome
+from .execute import LAUNCH, START, Outcome
 
 _OUTPUT_KEPT = 4000
 
@@ -80,7 +80,7 @@ class Journal:
         outcomes = result.outcomes()
         record: dict[str, object] = {"name": result.entry.name, "kind": result.kind.name.lower()}
         for name, outcome in outcomes.items():
-            record[name] = {"verdict": outcome.verdict, "seconds": round(outcome.seconds, 2), "launches": outcome.launches}
+            record[name] = {"verdict": outcome.verdict, "seconds": round(outcome.seconds, 2), "device_use": outcome.device_use, "reported": outcome.reported}
         if result.entry.not_built:
             record["reason"] = result.entry.not_built
         with self.lock, self.records.open("a") as records, self.failures.open("a") as failures:
@@ -105,10 +105,11 @@ def summary(results: Sequence[Result]) -> str:
             continue
         lines.append(f"{len(group):5} {kind.value}")
         if kind is Kind.PASSED:
-            launches = [result.offmap.launches for result in group if result.offmap]
+            outcomes = [result.offmap for result in group if result.offmap]
+            uses = [outcome.device_use for outcome in outcomes]
             lines.append(
-                f"      by offmap's reports, {sum(map(bool, launches))} launched kernels, {launches.count(0)} used a device"
-                f" without a launch, and {launches.count(None)} used none or died before reporting"
+                f"      {uses.count(LAUNCH)} launched kernels, {uses.count(START)} used a device without a launch, and"
+                f" {uses.count(None)} used none; {sum(outcome.reported for outcome in outcomes)} had a report on"
             )
         elif kind not in (Kind.NOT_RUN, Kind.NOT_BUILT):
             lines.append(_names(group))
