@@ -1,15 +1,14 @@
 """Reads the cases from the header comments of the programs."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from .compilers import LANGUAGES, MODELS
 from .targets import TAGS, Target
 
-SUITE = Path(__file__).resolve().parent.parent
-REPO = SUITE.parent.parent
-COMPILERS = {".c": "gcc", ".cc": "g++", ".f90": "gfortran"}
-DIRECTIVE = re.compile(r"[\s!]*([a-z-]+)([?*+]?)(?:@([a-z-]+))?:(?: +(.*))?")
+DIRECTIVE = re.compile(r"[\s!]*([a-z-]+)([?*+]?)(?:@([a-z0-9-]+))?:(?: +(.*))?")
+PORTABLE = ["no", "yes", "fails", "may-fail"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,12 @@ class Case:
     alone: bool = False
     passes_on_stock: bool = False
     selected: bool = True
+    # One of PORTABLE: whether any runtime must pass the case, and if it must or may end in an error.
+    portable: str = "no"
+    # Whether to judge only what any runtime owes, and none of offmap's own promises.
+    owed_only: bool = False
+    # Whether the run has offmap's report on.
+    reported: bool = True
 
     def apply(self, directive: Directive) -> None:
         value = directive.value
@@ -68,11 +73,15 @@ class Case:
                 self.alone = True
             case "stock":
                 self.passes_on_stock = value == "passes"
+            case "portable":
+                if value not in PORTABLE:
+                    raise ValueError(f"portable is one of {', '.join(PORTABLE)}, not {value!r}")
+                self.portable = value
             case "only":
                 self.selected &= bool(tags_of(value) & self.target.tags)
             case "except":
                 self.selected &= not tags_of(value) & self.target.tags
-            case "flags" | "library":
+            case "flags" | "library" | "links":
                 pass
             case unknown:
                 raise ValueError(f"unknown directive {unknown}")
@@ -103,7 +112,16 @@ class Program:
     def words(self, key: str) -> list[str]:
         return [word for each in self.common if each.key == key for word in each.value.split()]
 
-    def cases(self, target: Target) -> list[Case]:
+    @property
+    def kind(self) -> str:
+        """The programming model and the language, as in "OpenMP in C"."""
+        models = [MODELS[flag] for flag in self.words("flags") if flag in MODELS]
+        return f"{' and '.join(models)} in {LANGUAGES[self.source.suffix]}"
+
+    def cases(self, target: Target, portable_only: bool = False) -> list[Case]:
+        owed_only = portable_only or not target.device
+        if owed_only:
+            target = replace(target, tags=target.tags | {"portable"})
         cases = []
         for name, own in (self.sections or {"": []}).items():
             case = Case(f"{self.name}/{name}".rstrip("/"), self, target, [name.partition(".")[0]])
@@ -112,7 +130,16 @@ class Program:
                     case.apply(directive)
             except ValueError as error:
                 raise SystemExit(f"{self.source}: {error}") from None
-            if case.selected and (target.device or case.passes_on_stock):
+            # A variant differs only in offmap's settings or messages.
+            is_portable = case.portable != "no" and "." not in name
+            if not owed_only:
+                wanted = case.selected
+            else:
+                on_stock = case.selected and case.passes_on_stock and "stock" in target.tags
+                wanted = is_portable or (on_stock and not portable_only)
+                case.owed_only, case.reported = True, False
+                case.env = {k: v for k, v in case.env.items() if not k.startswith("OFFMAP_")}
+            if wanted:
                 cases.append(case)
         return cases
 
@@ -125,4 +152,4 @@ def header(source: Path) -> list[str]:
 
 def programs(folder: Path) -> list[Program]:
     sources = sorted(folder.resolve().iterdir())
-    return [Program(source) for source in sources if source.suffix in COMPILERS]
+    return [Program(source) for source in sources if source.suffix in LANGUAGES]

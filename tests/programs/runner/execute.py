@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from .cases import Case
+from .compilers import ProjectGcc
+
+WITNESS = "libwitness.so"
 
 
 @dataclass(frozen=True)
@@ -33,35 +36,52 @@ class Outcome:
     devices: list[dict[str, Any]] | None
     # The time from the program's call of `mark_exit` to the end of the process.
     exit_seconds: float | None
+    # What tests/support/witness.c saw, as pairs of an event and a plugin. None if it did not watch.
+    witnessed: list[tuple[str, Path]] | None
+
+
+def is_witnessed(case: Case) -> bool:
+    return not case.reported and isinstance(case.target.compiler, ProjectGcc)
 
 
 def environment(case: Case, setup: Setup, scratch: Path) -> dict[str, str]:
-    ours = ("OFFMAP_", "DOUBLE_", "ACC_", "OMP_", "GOMP_")
+    # The user of another runtime may need the standard variables to choose its device.
+    standard = ("ACC_", "OMP_", "GOMP_") if case.target.device else ()
+    ours = ("OFFMAP_", "DOUBLE_", *standard)
     env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     # GCC's gcn plugin complains on stderr where HSA is installed and there is no AMD GPU.
-    env["HSA_RUNTIME_LIB"] = "none"
+    if isinstance(case.target.compiler, ProjectGcc):
+        env["HSA_RUNTIME_LIB"] = "none"
     env["OMP_WAIT_POLICY"] = "passive"
     env["CASE_EXIT_MARK"] = str(scratch / "exit")
-    if case.target.device:
+    if case.reported:
         env["OFFMAP_REPORT"] = str(scratch / "report.json")
-    if "double" in case.target.tags:
-        env["LD_LIBRARY_PATH"] = ":".join(filter(None, [setup.double, env.get("LD_LIBRARY_PATH")]))
-        if case.target.device != "cuda":
-            # GCC's plugin breaks these rules in ways that the real driver puts up with.
-            env["DOUBLE_ALLOW"] = "free,callback,context,leak"
+    if is_witnessed(case):
+        env["LD_AUDIT"] = str(setup.programs / WITNESS)
+        env["WITNESS_FILE"] = str(scratch / "witness")
+        # The witness has a C library of its own, which valgrind would clean up in place of the program's.
+        env["VALGRIND_OPTS"] = f"--run-libc-freeres=no {env.get('VALGRIND_OPTS', '')}"
+    on_double = "double" in case.target.tags
+    libraries = [case.target.plugin, on_double and setup.double, env.get("LD_LIBRARY_PATH")]
+    if any(libraries):
+        env["LD_LIBRARY_PATH"] = ":".join(str(folder) for folder in libraries if folder)
+    if on_double and case.target.device != "cuda":
+        # GCC's plugin breaks these rules in ways that the real driver puts up with.
+        env["DOUBLE_ALLOW"] = "free,callback,context,leak"
     return env | case.env
 
 
 def execute(case: Case, setup: Setup) -> Outcome:
-    command = [*setup.wrapper, str(setup.programs / case.program.name), *case.args]
-    if device := case.target.device:
+    folder = setup.programs / case.target.compiler.folder
+    command = [*setup.wrapper, str(folder / case.program.name), *case.args]
+    if (device := case.target.device) and not case.target.plugin:
         command = [str(setup.prefix / "bin/offmap"), "run", "--device", device, "--", *command]
     with tempfile.TemporaryDirectory(prefix="offmap-case-") as name:
         scratch = Path(name)
         with (scratch / "stdout").open("w") as stdout, (scratch / "stderr").open("w") as stderr:
             process = subprocess.Popen(
                 command,
-                cwd=setup.programs,
+                cwd=folder,
                 env=environment(case, setup, scratch),
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
@@ -83,6 +103,7 @@ def execute(case: Case, setup: Setup) -> Outcome:
             (scratch / "stderr").read_text(errors="replace"),
             read_report(scratch / "report.json"),
             ended - mark.stat().st_mtime if mark.exists() else None,
+            read_witness(scratch / "witness") if is_witnessed(case) else None,
         )
 
 
@@ -92,3 +113,8 @@ def read_report(path: Path) -> list[dict[str, Any]] | None:
     except (OSError, ValueError, KeyError):
         return None
     return devices
+
+
+def read_witness(path: Path) -> list[tuple[str, Path]]:
+    lines = path.read_text().splitlines() if path.exists() else []
+    return [(event, Path(plugin)) for event, _, plugin in (line.partition(" ") for line in lines)]

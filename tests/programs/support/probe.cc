@@ -1,0 +1,2 @@
+/* The same probe, for the C++ compiler. */
+#include "probe.c"
