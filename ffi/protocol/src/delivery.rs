@@ -9,7 +9,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::{Findings, Process, Report, ReportTarget, Settings, Summary, now_ns};
+use crate::clock::now_ns;
+use crate::report::{Process, Report};
+use crate::settings::{ReportTarget, Settings};
+use crate::summary::{Findings, Summary};
 
 /// Delivers the reports of one plugin in one process.
 #[derive(Debug)]

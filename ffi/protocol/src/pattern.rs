@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use offmap::parse::Parsed;
 
-use crate::Process;
+use crate::report::Process;
 
 /// A path in which `%p` is the process id, `%r` the MPI rank, `%h` the host name and `%%` is `%`.
 ///

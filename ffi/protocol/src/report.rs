@@ -227,7 +227,7 @@ impl Process {
 
 impl std::fmt::Display for Process {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let program = crate::Printable(&self.program);
+        let program = crate::names::Printable(&self.program);
         match self.rank {
             Some(rank) => write!(f, "{program} (rank {rank}, pid {})", self.pid),
             None => write!(f, "{program} (pid {})", self.pid),

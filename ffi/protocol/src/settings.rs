@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use offmap::parse::{self, Parsed};
 
-use crate::{COLLECT, PathPattern};
+use crate::pattern::PathPattern;
+use crate::variables::COLLECT;
 
 /// The value of `OFFMAP_DEVICE`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::{DeviceReport, Printable, Report};
+use crate::names::Printable;
+use crate::report::{DeviceReport, Report};
 
 /// Shows a size in binary units, such as `1.5 MiB`.
 pub struct Bytes(pub u64);

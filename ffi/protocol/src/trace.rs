@@ -16,18 +16,7 @@ use crate::delivery::is_stream;
 const BUFFER: usize = 256 << 10;
 const CLOSING: &[u8] = b"\n]}\n";
 
-/// The clock of traces: nanoseconds of `CLOCK_MONOTONIC`, which a machine's processes share.
-pub fn now_ns() -> u64 {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: `time` is valid for writing.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-/// One process's way into a trace file. Times are those of [`now_ns`].
+/// One process's way into a trace file. Times are those of [`now_ns`](crate::now_ns).
 ///
 /// After a failed write it drops further events, and [`Trace::flush`] returns the error. Dropping
 /// it does not flush.
