@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::path::Path;
 
-use libloading::Library;
+use offmap::backend::cuda::driver;
 use offmap_protocol::{DeviceChoice, Settings};
 
 const DRIVER: &str = "libcuda.so.1";
@@ -72,20 +72,26 @@ pub struct Gpu {
     pub memory: u64,
 }
 
+offmap::cuda_table! {
+    /// The entry points that describe the driver and its GPUs.
+    struct Queries {
+        fn cuDriverGetVersion(*mut c_int);
+        fn cuInit(c_uint);
+        fn cuDeviceGetCount(*mut c_int);
+        fn cuDeviceGet(*mut c_int, c_int);
+        fn cuDeviceTotalMem_v2(*mut usize, c_int);
+        fn cuDeviceGetName(*mut c_char, c_int, c_int);
+    }
+}
+
 impl Cuda {
     /// Loads and starts the driver, which can take a second. `None` if it is not installed.
     pub fn probe() -> Option<Self> {
-        // SAFETY: the driver's initialisers have no preconditions.
-        let driver = unsafe { Library::new(DRIVER) }.ok()?;
-        // The driver starts threads, so it must never be unloaded.
-        let driver = std::mem::ManuallyDrop::new(driver);
+        // SAFETY: `symbol` reads the driver, which is never closed.
+        let driver = unsafe { Queries::resolve(driver::symbol) }.ok()?;
         let mut version = 0;
-        // SAFETY: the signature is that of `cuda.h`, and `version` is valid for writing.
-        let _ = unsafe {
-            call(&driver, "cuDriverGetVersion", |f: Query<c_int>| {
-                f(&mut version)
-            })
-        };
+        // SAFETY: the driver writes one integer.
+        unsafe { (driver.cuDriverGetVersion)(&mut version) };
         Some(Self {
             version: format!("{}.{}", version / 1000, version % 1000 / 10),
             gpus: gpus(&driver),
@@ -98,31 +104,21 @@ impl Cuda {
     }
 }
 
-type Query<T> = unsafe extern "C" fn(*mut T) -> c_int;
-type DeviceQuery<T> = unsafe extern "C" fn(*mut T, c_int) -> c_int;
-type Init = unsafe extern "C" fn(c_uint) -> c_int;
-type GetName = unsafe extern "C" fn(*mut c_char, c_int, c_int) -> c_int;
-
-fn gpus(driver: &Library) -> Result<Vec<Gpu>, String> {
+fn gpus(driver: &Queries) -> Result<Vec<Gpu>, String> {
     let mut count = 0;
-    // SAFETY: the signatures are those of `cuda.h`, and `count` is valid for writing.
+    // SAFETY: the flags must be zero, and the driver writes one integer.
     unsafe {
-        call(driver, "cuInit", |f: Init| f(0))?;
-        call(driver, "cuDeviceGetCount", |f: Query<c_int>| f(&mut count))?;
+        check((driver.cuInit)(0))?;
+        check((driver.cuDeviceGetCount)(&mut count))?;
     }
     let gpu = |ordinal| {
-        let (mut device, mut memory, mut name) = (0, 0usize, [0u8; 256]);
-        // SAFETY: as above; the name's buffer is longer than the length given.
+        let (mut device, mut memory, mut name) = (0, 0, [0u8; 256]);
+        let text = name.as_mut_ptr().cast();
+        // SAFETY: each call writes one value, and the name's buffer is longer than the length given.
         unsafe {
-            call(driver, "cuDeviceGet", |f: DeviceQuery<c_int>| {
-                f(&mut device, ordinal)
-            })?;
-            call(driver, "cuDeviceTotalMem_v2", |f: DeviceQuery<usize>| {
-                f(&mut memory, device)
-            })?;
-            call(driver, "cuDeviceGetName", |f: GetName| {
-                f(name.as_mut_ptr().cast(), 255, device)
-            })?;
+            check((driver.cuDeviceGet)(&mut device, ordinal))?;
+            check((driver.cuDeviceTotalMem_v2)(&mut memory, device))?;
+            check((driver.cuDeviceGetName)(text, 255, device))?;
         }
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
         Ok(Gpu {
@@ -133,22 +129,14 @@ fn gpus(driver: &Library) -> Result<Vec<Gpu>, String> {
     (0..count).map(gpu).collect()
 }
 
-/// # Safety
-///
-/// `F` must be the type of the driver's function `name`.
-unsafe fn call<F: Copy>(
-    driver: &Library,
-    name: &str,
-    call: impl FnOnce(F) -> c_int,
-) -> Result<(), String> {
-    // SAFETY: the caller vouches for the type.
-    let function = unsafe { driver.get::<F>(name.as_bytes()) };
-    let cause = match call(*function.map_err(|_| format!("the driver has no {name}"))?) {
+/// Turns the driver's error code into a cause and its cure.
+fn check(code: driver::Code) -> Result<(), String> {
+    let cause = match code {
         0 => return Ok(()),
         34 => "the libcuda.so.1 found is a toolkit's stub; take it off LD_LIBRARY_PATH",
         100 => "the driver sees no GPU; check CUDA_VISIBLE_DEVICES and the job's allocation",
         803 => "libcuda.so.1 and the kernel's driver differ in version; reboot or reinstall it",
-        code => return Err(format!("{name} failed with error {code}; try nvidia-smi")),
+        code => return Err(format!("the driver gave error {code}; try nvidia-smi")),
     };
     Err(cause.to_owned())
 }
