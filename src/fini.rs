@@ -2,12 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
+
+use crate::collect::Collector;
 use crate::config::FiniPolicy;
 use crate::error::{BusyStream, Error, Result};
-use crate::patience::back_off;
-use crate::state::Core;
-use crate::sync::{Arc, AtomicBool, Mutex, Ordering, ThreadId};
-use crate::timeline::Origin;
+use crate::hal::DevicePtr;
+use crate::sys::deadline::back_off;
+use crate::sys::sync::{Arc, AtomicBool, Mutex, Ordering, ThreadId, rank};
+use crate::track::{Streams, Ticket};
+use crate::transfer::Transfers;
 
 /// How long past the deadline fini waits for other threads to leave calls that do not block.
 const GRACE: Duration = Duration::from_millis(200);
@@ -34,10 +38,11 @@ pub struct FiniReport {
     pub error: Option<Error>,
 }
 
-/// One count of the maps.
-#[derive(Clone, Copy, Default)]
-struct Census {
-    active: u64,
+/// The maps of a device at one moment.
+#[derive(Default)]
+struct MapCounts {
+    /// The active maps by address, each with the tickets that it waits for.
+    active: FxHashMap<DevicePtr, Arc<[Ticket]>>,
     active_bytes: u64,
     idle: u64,
     idle_bytes: u64,
@@ -46,24 +51,39 @@ struct Census {
 enum Phase {
     Open,
     /// The process is exiting, and this count was taken as it began to.
-    Exiting(Census),
+    Exiting(MapCounts),
     /// This thread is draining.
     Closing(ThreadId),
-    /// This thread has its report, and is seeing off other threads and freeing.
+    /// This thread has its report, and is waiting for other threads to leave before it frees.
     Freeing(ThreadId, FiniReport),
     Closed(FiniReport),
 }
 
-pub(crate) struct Ending {
+/// How far a device has come towards its end.
+pub(crate) struct FiniState {
+    streams: Arc<Streams>,
+    collector: Arc<Collector>,
+    transfers: Arc<Transfers>,
+    /// The id of the process that opened the device.
     process: u32,
-    phase: Mutex<Phase>,
+    phase: Mutex<Phase, { rank::FINI_PHASE }>,
     /// A download held staging memory at fini, so the back end is closed when the device is dropped.
     closes_late: AtomicBool,
 }
 
-impl Ending {
-    pub fn new() -> Self {
+fn timeout(policy: FiniPolicy) -> Option<Duration> {
+    match policy {
+        FiniPolicy::Drain(timeout) => timeout,
+        FiniPolicy::Abandon => Some(Duration::ZERO),
+    }
+}
+
+impl FiniState {
+    pub fn new(collector: Arc<Collector>, transfers: Arc<Transfers>) -> Self {
         Self {
+            streams: collector.streams.clone(),
+            collector,
+            transfers,
             process: std::process::id(),
             phase: Mutex::new(Phase::Open),
             closes_late: AtomicBool::new(false),
@@ -74,71 +94,69 @@ impl Ending {
     pub fn is_forked(&self) -> bool {
         self.process != std::process::id()
     }
-}
 
-fn timeout(policy: FiniPolicy) -> Option<Duration> {
-    match policy {
-        FiniPolicy::Drain(timeout) => timeout,
-        FiniPolicy::Abandon => Some(Duration::ZERO),
+    /// Makes sure that no part of the device is ever dropped.
+    fn leak(&self) {
+        std::mem::forget((self.collector.clone(), self.transfers.clone()));
     }
-}
 
-impl Core {
-    fn census(&self) -> Census {
-        let mut census = Census::default();
-        self.survey(|map| {
-            let (count, bytes) = match map.active {
-                true => (&mut census.active, &mut census.active_bytes),
-                false => (&mut census.idle, &mut census.idle_bytes),
-            };
-            *count += 1;
-            *bytes += map.size;
+    fn count_maps(&self) -> MapCounts {
+        let mut counts = MapCounts::default();
+        self.collector.for_each_map(|map, uses| {
+            if map.active {
+                counts.active.insert(map.address, uses.clone());
+                counts.active_bytes += map.size;
+            } else {
+                counts.idle += 1;
+                counts.idle_bytes += map.size;
+            }
         });
-        census
+        counts
     }
 
     pub fn begin_exit(&self, policy: FiniPolicy) {
-        if self.ending.is_forked() {
+        if self.is_forked() {
             return;
         }
-        match *self.ending.phase.lock() {
-            Phase::Open => self.deadline.exempt(Some(ThreadId::current())),
+        match *self.phase.lock() {
+            Phase::Open => self.streams.deadline.exempt(Some(ThreadId::current())),
             _ => return,
         }
-        self.deadline.shorten(timeout(policy));
-        self.transfers.landings.cancel_doubtful();
-        let census = self.census();
-        let mut phase = self.ending.phase.lock();
+        self.streams.deadline.shorten(timeout(policy));
+        self.transfers.downloads.cancel_conditional();
+        let counts = self.count_maps();
+        let mut phase = self.phase.lock();
         if matches!(*phase, Phase::Open) {
-            *phase = Phase::Exiting(census);
+            *phase = Phase::Exiting(counts);
         }
     }
 
     /// Waits for all work so far, until the deadline.
     pub fn drain(&self) -> Result<()> {
-        let horizons = self.horizons();
-        // Marked all at once, so that a slow stream does not hide what the others have done.
-        self.poll_all(&horizons)?;
-        let mut patience = self.deadline.strict_patience();
-        for ticket in horizons {
+        let tickets = self.streams.tickets_for_all_work();
+        // Polling records an event on every stream now, so that one slow stream does not hide the
+        // progress of the others.
+        self.streams.poll_all(&tickets)?;
+        let mut waiter = self.streams.deadline.strict_waiter();
+        for ticket in tickets {
             if !ticket.is_known_complete() {
-                patience.pause()?;
-                (ticket.timeline).wait(&self.link, ticket.number, &mut patience)?;
+                waiter.pause()?;
+                (ticket.timeline).wait(&self.streams.guarded, ticket.number, &mut waiter)?;
             }
         }
         Ok(())
     }
 
-    pub fn fini(self: &Arc<Self>, policy: FiniPolicy) -> FiniReport {
-        if self.ending.is_forked() {
-            std::mem::forget(self.clone());
+    pub fn fini(&self, policy: FiniPolicy) -> FiniReport {
+        if self.is_forked() {
+            self.leak();
             return FiniReport::default();
         }
-        self.deadline.shorten(timeout(policy));
-        let mut phase = self.ending.phase.lock();
-        let at_exit = match *phase {
+        self.streams.deadline.shorten(timeout(policy));
+        let mut phase = self.phase.lock();
+        let at_exit = match &mut *phase {
             Phase::Open => None,
-            Phase::Exiting(census) => Some(census),
+            Phase::Exiting(counts) => Some(std::mem::take(counts)),
             Phase::Closing(_) | Phase::Freeing(..) | Phase::Closed(_) => {
                 drop(phase);
                 return self.follow_other_fini();
@@ -147,9 +165,9 @@ impl Core {
         *phase = Phase::Closing(ThreadId::current());
         drop(phase);
         // Callbacks run on this thread from here on, and their waits end at the deadline too.
-        self.deadline.exempt(None);
+        self.streams.deadline.exempt(None);
         let report = self.close(policy, at_exit);
-        *self.ending.phase.lock() = Phase::Closed(report.clone());
+        *self.phase.lock() = Phase::Closed(report.clone());
         report
     }
 
@@ -158,24 +176,27 @@ impl Core {
     fn follow_other_fini(&self) -> FiniReport {
         let me = ThreadId::current();
         // The first fini waits for callbacks to return before it frees.
-        let is_awaited = self.callbacks.is_running_here() || self.worker.is_this_thread();
-        self.linger(2 * GRACE, || match *self.ending.phase.lock() {
+        let is_awaited =
+            self.collector.callbacks.is_running_here() || self.collector.worker.is_this_thread();
+        self.wait_with_grace(2 * GRACE, || match *self.phase.lock() {
             Phase::Closing(by) => by == me,
             Phase::Freeing(by, _) => by == me || is_awaited,
             _ => true,
         });
-        if let Phase::Freeing(_, report) | Phase::Closed(report) = &*self.ending.phase.lock() {
+        if let Phase::Freeing(_, report) | Phase::Closed(report) = &*self.phase.lock() {
             return report.clone();
         }
-        let now = self.census();
-        self.report(now, now, None)
+        let now = self.count_maps();
+        self.report(&now, &now, None)
     }
 
     /// Waits for `done` until `grace` after the deadline, or after now if that is later.
-    fn linger(&self, grace: Duration, done: impl Fn() -> bool) -> bool {
+    fn wait_with_grace(&self, grace: Duration, done: impl Fn() -> bool) -> bool {
         let started = Instant::now();
         while !done() {
-            if (self.deadline.time()).is_some_and(|time| time.max(started).elapsed() > grace) {
+            if (self.streams.deadline.time())
+                .is_some_and(|time| time.max(started).elapsed() > grace)
+            {
                 return false;
             }
             back_off(started.elapsed());
@@ -183,96 +204,109 @@ impl Core {
         true
     }
 
-    fn close(self: &Arc<Self>, policy: FiniPolicy, at_exit: Option<Census>) -> FiniReport {
-        self.submissions.close();
-        let quiet = self.linger(GRACE, || self.submissions.is_empty());
-        for timeline in self.link.timelines().iter() {
-            timeline.final_horizon();
+    fn close(&self, policy: FiniPolicy, at_exit: Option<MapCounts>) -> FiniReport {
+        self.streams.submissions.close();
+        let quiet = self.wait_with_grace(GRACE, || self.streams.submissions.is_empty());
+        for timeline in self.streams.timelines().iter() {
+            timeline.final_ticket();
         }
-        let now = self.census();
-        let before = at_exit
-            .filter(|then| then.active >= now.active)
-            .unwrap_or(now);
+        let (is_exiting, mut before) = (at_exit.is_some(), self.count_maps());
+        if let Some(mut earlier) = at_exit {
+            // The report covers the maps that were active when the process began to exit, and those
+            // that its exit handlers have made active since.
+            if earlier.active.len() < before.active.len() {
+                (earlier.idle, earlier.idle_bytes) = (before.idle, before.idle_bytes);
+            }
+            earlier.active.extend(before.active);
+            before = earlier;
+        }
         let draining = policy != FiniPolicy::Abandon;
         let error = draining.then(|| self.drain().err()).flatten();
-        let after = self.census();
-        if draining && at_exit.is_none() {
-            let _ = self.land_completed();
+        let after = self.count_maps();
+        if draining && !is_exiting {
+            let _ = self.transfers.downloads.complete_finished();
         }
-        self.transfers.landings.cancel_all();
-        let _ = self.link.call(|backend| backend.flush_output());
-        let report = self.report(before, after, error);
-        *self.ending.phase.lock() = Phase::Freeing(ThreadId::current(), report.clone());
+        self.transfers.downloads.cancel_all();
+        let _ = self.streams.guarded.call(|backend| backend.flush_output());
+        let report = self.report(&before, &after, error);
+        *self.phase.lock() = Phase::Freeing(ThreadId::current(), report.clone());
 
-        let deadline = self.deadline.time();
-        let stopped = (self.worker).stop(deadline.map(|time| time.max(Instant::now()) + GRACE));
-        self.transfers.dismiss_crew();
-        self.link.gate.close();
-        let returned = self.linger(GRACE, || !self.callbacks.is_running_elsewhere());
-        self.callbacks.close();
-        let alone =
-            quiet && stopped && returned && self.linger(GRACE, || self.link.gate.is_empty());
-        if alone && report.abandoned_streams.is_empty() && self.link.check().is_ok() {
+        let deadline = self.streams.deadline.time();
+        let stopped =
+            (self.collector.worker).stop(deadline.map(|time| time.max(Instant::now()) + GRACE));
+        self.transfers.threads.stop();
+        self.streams.guarded.gate.close();
+        let returned =
+            self.wait_with_grace(GRACE, || !self.collector.callbacks.is_running_elsewhere());
+        self.collector.callbacks.close();
+        let alone = quiet
+            && stopped
+            && returned
+            && self.wait_with_grace(GRACE, || self.streams.guarded.gate.is_empty());
+        if alone && report.abandoned_streams.is_empty() && self.streams.guarded.check().is_ok() {
             self.free_everything();
         } else {
             // Unfinished work may use any map, event or kept value, and freeing on a GPU would wait
             // for it. So all of it is leaked, the back end included.
-            self.link.backend.abandon();
-            std::mem::forget(self.clone());
+            self.streams.guarded.backend.abandon();
+            self.leak();
         }
         report
     }
 
-    fn report(&self, before: Census, after: Census, error: Option<Error>) -> FiniReport {
-        let active = before.active.max(after.active);
+    /// Counts the drained maps by their tickets, and the abandoned ones from the allocator's records
+    /// after the drain. The two add up to the active ones unless a map was lost track of.
+    fn report(&self, before: &MapCounts, after: &MapCounts, error: Option<Error>) -> FiniReport {
+        let drained = before.active.iter().filter(|(address, uses)| {
+            !after.active.contains_key(address) && uses.iter().all(Ticket::is_known_complete)
+        });
+        // An operation that was still open when fini began may have named more maps since.
+        let late = after
+            .active
+            .keys()
+            .filter(|address| !before.active.contains_key(address));
         FiniReport {
-            active,
-            drained: active - after.active,
-            abandoned: after.active,
+            active: (before.active.len() + late.count()) as u64,
+            drained: drained.count() as u64,
+            abandoned: after.active.len() as u64,
             abandoned_bytes: after.active_bytes,
             never_freed: before.idle,
             never_freed_bytes: before.idle_bytes,
-            abandoned_streams: self.link.busy_streams(),
-            error: (self.link.check().err()).or(error.filter(|e| *e != Error::Interrupted)),
+            abandoned_streams: self.streams.busy_streams(),
+            error: (self.streams.guarded.check().err())
+                .or(error.filter(|e| *e != Error::Interrupted)),
         }
     }
 
     /// All work has completed, and no other thread can reach the back end. Errors are of no use to
     /// anyone now: the driver may well have shut down first.
     fn free_everything(&self) {
-        let backend = &*self.link.backend;
-        let mut events = std::mem::take(&mut *self.link.spare_events.lock());
-        for timeline in self.link.timelines().iter() {
-            self.drop_kept(timeline);
-            events.extend(timeline.take_events());
-            if timeline.origin == Origin::Created {
-                // SAFETY: the stream is idle, and with the gates closed nothing uses it again.
-                let _ = unsafe { backend.destroy_stream(timeline.raw) };
-            }
-        }
-        for event in events {
-            // SAFETY: each event is in one list, and with the gates closed nothing uses it again.
-            let _ = unsafe { backend.destroy_event(*event) };
-        }
-        for segment in self.memory.surrender() {
+        let backend = &*self.streams.guarded.backend;
+        let allocator = &self.collector.allocator;
+        // SAFETY: all work has completed, and `close` has closed and emptied both gates.
+        unsafe { self.streams.destroy_all() };
+        for segment in allocator.segments.take_all_segments() {
             // SAFETY: no work is left, and with the gates closed none can name a map again.
             let _ = unsafe { backend.free(segment.address, segment.size) };
         }
-        match self.transfers.staging.free_idle(backend) {
+        match allocator.staging.free_idle(backend) {
             // SAFETY: with the gates closed, this is the last call.
             true => unsafe { backend.close() },
-            false => self.ending.closes_late.store(true, Ordering::Release),
+            false => self.closes_late.store(true, Ordering::Release),
         }
     }
 }
 
-impl Drop for Core {
+impl Drop for FiniState {
     fn drop(&mut self) {
         // A download holds its device, so none is left.
-        if self.ending.closes_late.load(Ordering::Acquire) {
-            self.transfers.staging.free_idle(&*self.link.backend);
+        if self.closes_late.load(Ordering::Acquire) {
+            self.collector
+                .allocator
+                .staging
+                .free_idle(&*self.streams.guarded.backend);
             // SAFETY: nothing else refers to the back end any more.
-            unsafe { self.link.backend.close() };
+            unsafe { self.streams.guarded.backend.close() };
         }
     }
 }

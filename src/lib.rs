@@ -28,52 +28,36 @@
 //! | `cust` | `backend::cuda::CustDevice`, for cust's contexts, streams and `launch!` | `libcuda` |
 //! | `hip` | `backend::hip`, for AMD GPUs | `libamdhip64` |
 
-mod alloc;
+mod api;
 pub mod backend;
-mod backlog;
-mod budget;
-mod buffer;
-mod collector;
+mod collect;
 mod config;
-mod device;
 mod error;
 mod fini;
-mod gate;
-mod index;
-mod link;
-mod live;
-mod mailbox;
-mod maps;
+mod hal;
 mod memory;
-mod operation;
-#[doc(hidden)]
-pub mod parse;
-mod patience;
 mod pool;
-mod prefetch;
-mod present;
-mod release;
-mod state;
-mod stats;
-mod stream;
-mod sync;
-mod thread;
-mod timeline;
+mod submit;
+mod sys;
+mod track;
 mod transfer;
 
-pub use buffer::{Address, Buffer, Readback};
+pub use api::buffer::{Address, Buffer, Readback};
+pub use api::copies::Download;
+pub use api::device::Device;
+pub use api::present_table::{HostRange, Present, References};
+pub use api::stats::Stats;
+pub use api::stream::{Stream, StreamOptions};
 pub use bytemuck::Pod;
+#[doc(hidden)]
+pub use config::parse;
 pub use config::{Config, FiniPolicy};
-pub use device::Device;
 pub use error::{BusyStream, Error, Result};
 pub use fini::FiniReport;
-pub use maps::{Map, MapId};
-pub use operation::{Operation, Place};
-pub use present::{HostRange, Present, References};
-pub use stats::{MapInfo, Stats};
-pub use stream::{Stream, StreamOptions};
-pub use timeline::Ticket;
-pub use transfer::{Arrival, Download};
+pub use memory::{Map, MapId, MapInfo};
+pub use submit::{Operation, Place};
+pub use track::Ticket;
+pub use transfer::Arrival;
 
 static_assertions::assert_impl_all!(Device: Send, Sync, Clone);
 static_assertions::assert_impl_all!(Stream: Send, Sync);

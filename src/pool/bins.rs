@@ -1,7 +1,7 @@
 //! Finds a gap that fits in constant time, by lists of gaps of nearly the same size.
 
 use super::spans::{Key, Spans};
-use crate::backend::ALIGNMENT;
+use crate::hal::ALIGNMENT;
 
 /// Each doubling of the size has 2 to this power bins, so sizes up to 128 KiB have one each.
 const FINENESS: u32 = 8;
@@ -41,9 +41,8 @@ impl Bins {
         let (bin, previous, next) = (bin_of(span.size), span.previous_gap, span.next_gap);
         if self.heads[bin] == Some(key) {
             self.heads[bin] = next;
-            match next {
-                Some(next) => spans.prefetch(next),
-                None => self.occupied[bin / 64] &= !(1 << (bin % 64)),
+            if next.is_none() {
+                self.occupied[bin / 64] &= !(1 << (bin % 64));
             }
         } else if let Some(previous) = previous {
             spans[previous].next_gap = next;

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod bins;
+pub mod budget;
 mod spans;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,13 +12,11 @@ use std::ops::Range;
 
 use self::bins::Bins;
 use self::spans::{Key, Span, Spans};
-use crate::backend::ALIGNMENT;
+use crate::hal::ALIGNMENT;
 
 const MIB: u64 = 1 << 20;
 /// How many gaps of nearly the right size an ordinary request looks at.
 const TRIES: usize = 64;
-/// How many blocks have their spans prefetched together.
-const GROUP: usize = 32;
 
 /// Blocks below this size share segments of twice the size.
 pub(crate) const SMALL: u64 = MIB;
@@ -137,35 +136,10 @@ impl Pool {
         self.split(key, segment.made_for)
     }
 
+    /// Turns a block into a gap, and merges that with the gaps on either side.
     pub fn free(&mut self, block: Block) {
-        self.free_span(block.span);
-    }
-
-    pub fn free_all(&mut self, blocks: impl IntoIterator<Item = Block> + AsRef<[Block]>) {
-        for group in blocks.as_ref().chunks(GROUP) {
-            self.prefetch_for(group);
-            group.iter().for_each(|block| self.free_span(block.span));
-        }
-    }
-
-    /// Prefetches what freeing `group` will change: its spans, their neighbours, and what the
-    /// neighbouring gaps link to.
-    fn prefetch_for(&self, group: &[Block]) {
-        let spans = &self.spans;
-        let own = || group.iter().map(|block| block.span);
-        let sides = || {
-            own()
-                .flat_map(|key| [spans[key].before, spans[key].after])
-                .flatten()
-        };
-        own().for_each(|key| spans.prefetch(key));
-        sides().for_each(|key| spans.prefetch(key));
-        let gaps = sides().map(|key| &spans[key]).filter(|side| side.is_gap);
-        let links = gaps.flat_map(|gap| [gap.after, gap.previous_gap, gap.next_gap]);
-        links.flatten().for_each(|key| spans.prefetch(key));
-    }
-
-    fn free_span(&mut self, mut key: Key) {
+        let mut key = block.span;
+        debug_assert_eq!(self.spans[key].address, block.address);
         let Span { before, after, .. } = self.spans[key];
         let gap = |side: Option<Key>| side.filter(|&key| self.spans[key].is_gap);
         let (before, after) = (gap(before), gap(after));
@@ -200,6 +174,7 @@ impl Pool {
     /// Cuts the span down to `size`, and makes a gap of the rest.
     fn split(&mut self, key: Key, size: u64) -> Block {
         let span = &mut self.spans[key];
+        debug_assert!(!span.is_gap && size <= span.size && size.is_multiple_of(ALIGNMENT));
         let (address, after) = (span.address, span.after);
         if span.size > size {
             let rest = Span {
@@ -234,6 +209,7 @@ impl Pool {
 
     fn open_gap(&mut self, key: Key) {
         let span = &mut self.spans[key];
+        debug_assert!(!span.is_gap);
         span.is_gap = true;
         self.cached += span.size;
         if span.is_whole_segment() {
@@ -244,6 +220,7 @@ impl Pool {
 
     fn close_gap(&mut self, key: Key) {
         let span = &mut self.spans[key];
+        debug_assert!(span.is_gap);
         span.is_gap = false;
         self.cached -= span.size;
         if span.is_whole_segment() {
@@ -289,7 +266,7 @@ mod tests {
     fn segments_that_touch_do_not_merge() {
         let mut pool = Pool::default();
         let blocks = [0, 32 * MIB].map(|address| grow(&mut pool, address, 32 * MIB));
-        pool.free_all(blocks);
+        blocks.into_iter().for_each(|block| pool.free(block));
         assert!(pool.alloc_anywhere(33 * MIB).is_none());
     }
 

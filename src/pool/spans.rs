@@ -1,21 +1,10 @@
-//! The blocks and gaps of a pool, by key.
+//! The blocks and gaps of a pool.
 
-use std::num::NonZeroU32;
-use std::ops::{Index, IndexMut};
-
-use crate::prefetch::prefetch;
+use slab::Slab;
 
 /// Names a span.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key(NonZeroU32);
-
-impl Key {
-    pub const MIN: Self = Self(NonZeroU32::MIN);
-
-    fn index(self) -> usize {
-        self.0.get() as usize - 1
-    }
-}
+pub(super) type Key = usize;
+pub(super) type Spans = Slab<Span>;
 
 /// A block or a gap, linked to its neighbours in the segment. Two gaps are never neighbours.
 #[derive(Clone, Copy, Debug)]
@@ -35,55 +24,5 @@ pub(super) struct Span {
 impl Span {
     pub fn is_whole_segment(&self) -> bool {
         self.before.is_none() && self.after.is_none()
-    }
-}
-
-/// Unlike a `Slab`, this finds a span without reading it, and so can prefetch it.
-#[derive(Debug, Default)]
-pub(super) struct Spans {
-    all: Vec<Span>,
-    vacant: Vec<Key>,
-}
-
-impl Spans {
-    pub fn insert(&mut self, span: Span) -> Key {
-        if let Some(key) = self.vacant.pop() {
-            self[key] = span;
-            return key;
-        }
-        let key = Key(NonZeroU32::MIN.saturating_add(self.all.len() as u32));
-        self.all.push(span);
-        key
-    }
-
-    pub fn remove(&mut self, key: Key) -> Span {
-        self.vacant.push(key);
-        self[key]
-    }
-
-    /// A span may lie across two cache lines.
-    pub fn prefetch(&self, key: Key) {
-        let span = std::ptr::from_ref(&self[key]);
-        prefetch(span);
-        prefetch(span.wrapping_add(1).wrapping_byte_sub(1));
-    }
-
-    #[cfg(test)]
-    pub fn is_empty(&self) -> bool {
-        self.all.len() == self.vacant.len()
-    }
-}
-
-impl Index<Key> for Spans {
-    type Output = Span;
-
-    fn index(&self, key: Key) -> &Span {
-        &self.all[key.index()]
-    }
-}
-
-impl IndexMut<Key> for Spans {
-    fn index_mut(&mut self, key: Key) -> &mut Span {
-        &mut self.all[key.index()]
     }
 }

@@ -1,52 +1,64 @@
 //! Copies between the host and the device.
 //!
-//! The driver is given the caller's memory only if that is pinned. Ordinary memory goes through
-//! staging, chunk by chunk, so that the bus and the CPU work at the same time.
+//! The driver is given the caller's memory only if that is pinned. Pageable memory goes through
+//! pinned staging memory, chunk by chunk, so that the bus and the CPU work at the same time.
 
-mod copies;
-mod crew;
-mod landing;
-mod staging;
+mod downloads;
+mod staged;
+mod threads;
 
 use std::collections::VecDeque;
 
-pub use self::copies::{Arrival, Download};
-use self::crew::Crew;
-use self::landing::Landings;
-use self::staging::{Chunk, Staging};
+use self::downloads::PendingDownloads;
+pub(crate) use self::staged::Staged;
+use self::threads::CopyThreads;
 use crate::config::Config;
 use crate::error::Result;
-use crate::operation::Place;
-use crate::stream::Stream;
-use crate::sync::{Arc, AtomicU64, Ordering::Relaxed};
-use crate::timeline::Ticket;
+use crate::memory::Chunk;
+use crate::submit::{Operation, Place, Submitter};
+use crate::sys::sync::{Arc, AtomicU64, Ordering::Relaxed};
+use crate::track::Streams;
 
 /// Up to this size an upload is as fast from the heap as from pinned memory.
 const TINY: usize = 4096;
 /// The chunks of one download that are in flight at once.
 const CHUNKS_AHEAD: usize = 3;
 
+/// When a [raw download](crate::Stream::download_raw) reaches pageable memory. Pinned memory is written
+/// by the device itself, in stream order, whichever is chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Arrival {
+    /// Before the call returns.
+    OnReturn,
+    /// Inside the first wait or poll, on any thread, that finds it complete; inside a later copy of
+    /// the same host range; or inside a fini that drains, unless the process is exiting.
+    OnWait,
+    /// Like `OnWait`, for a destination such as a stack frame, which stays mapped but may have been
+    /// put to another use. The data is dropped if the destination has changed, or once the process
+    /// is exiting.
+    OnWaitIfUnchanged,
+}
+
+/// Owns the threads that copy on the host, and the downloads that are still in staging memory.
 pub(crate) struct Transfers {
-    pub staging: Arc<Staging>,
-    pub landings: Landings,
-    crew: Crew,
+    streams: Arc<Streams>,
+    pub downloads: PendingDownloads,
+    pub threads: Arc<CopyThreads>,
     pub uploaded: AtomicU64,
     pub downloaded: AtomicU64,
 }
 
 impl Transfers {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(streams: Arc<Streams>, config: &Config) -> Self {
+        let threads = Arc::new(CopyThreads::new(config.copy_threads));
         Self {
-            staging: Arc::default(),
-            landings: Landings::default(),
-            crew: Crew::new(config.copy_threads),
+            downloads: PendingDownloads::new(streams.clone(), threads.clone()),
+            streams,
+            threads,
             uploaded: AtomicU64::new(0),
             downloaded: AtomicU64::new(0),
         }
-    }
-
-    pub fn dismiss_crew(&self) {
-        self.crew.dismiss();
     }
 
     /// The largest chunk for now. It grows with the bytes moved, which pay for the pinning.
@@ -64,38 +76,14 @@ impl Transfers {
             .step_by(size)
             .map(move |at| (at, size.min(len - at)))
     }
-}
 
-/// A download on its way into staging memory.
-struct Staged {
-    chunks: Vec<Arc<Chunk>>,
-    len: usize,
-    ticket: Ticket,
-}
-
-impl Staged {
-    /// # Safety
-    ///
-    /// The ticket has completed, and `to` is valid for writes of `len` bytes.
-    unsafe fn copy_to(&self, crew: &Crew, mut to: *mut u8) {
-        for chunk in &self.chunks {
-            // SAFETY: the chunks add up to `len`, and the device has finished writing them.
-            unsafe {
-                crew.copy(to, chunk.as_ptr(), chunk.len);
-                to = to.add(chunk.len);
-            }
-        }
-    }
-}
-
-impl Stream {
     /// Staging memory for a copy on this stream. With `wait`, a stream that already holds its share
     /// waits for its oldest chunk.
-    fn chunk(&self, len: usize, wait: bool) -> Result<Chunk> {
-        let (core, timeline) = (self.core(), &self.timeline);
-        let staging = &core.transfers.staging;
-        let share = match core.link.backend.queue_depth() {
-            Some(_) => CHUNKS_AHEAD * core.transfers.largest_chunk(),
+    fn chunk(&self, on: Submitter, len: usize, wait: bool) -> Result<Chunk> {
+        let (streams, timeline) = (&*self.streams, on.timeline);
+        let staging = &on.collector.allocator.staging;
+        let share = match streams.guarded.backend.queue_depth() {
+            Some(_) => CHUNKS_AHEAD * self.largest_chunk(),
             // Where no driver would block the host either, running ahead is only bounded.
             None => 64 << 20,
         };
@@ -105,21 +93,16 @@ impl Stream {
                 return Ok(chunk);
             }
             if !std::mem::replace(&mut swept, true) {
-                for other in core
-                    .link
-                    .timelines()
-                    .iter()
-                    .filter(|t| !t.backlog.is_empty())
-                {
-                    other.refresh(&core.link)?;
-                    core.drop_kept(other);
+                for other in streams.timelines().iter().filter(|t| !t.pending.is_empty()) {
+                    other.refresh(&streams.guarded)?;
+                    other.drop_kept();
                 }
-            } else if let Some(oldest) = timeline.backlog.oldest_kept_over(share).filter(|_| wait) {
-                timeline.wait(&core.link, oldest, &mut core.deadline.patience())?;
-                core.drop_kept(timeline);
+            } else if let Some(oldest) = timeline.pending.oldest_kept_over(share).filter(|_| wait) {
+                timeline.wait(&streams.guarded, oldest, &mut streams.deadline.waiter())?;
+                timeline.drop_kept();
             } else {
-                let _open = core.submissions.enter()?;
-                return staging.grow(&core.link, len);
+                let _open = streams.submissions.enter()?;
+                return staging.grow(&streams.guarded, len);
             }
         }
     }
@@ -129,59 +112,66 @@ impl Stream {
     /// # Safety
     ///
     /// `from` is valid for reads of `len` bytes, and `len` bytes fit at `to`.
-    unsafe fn upload_staged(&self, to: Place, from: *const u8, len: usize) -> Result<()> {
-        let transfers = &self.core().transfers;
+    pub unsafe fn upload(
+        &self,
+        on: Submitter,
+        to: Place,
+        from: *const u8,
+        len: usize,
+    ) -> Result<()> {
         let submit = |source: *const u8, owner: Box<dyn Send>, at, len, staged| {
-            let mut operation = self.begin()?;
+            let mut operation = Operation::begin(on)?;
             let to = operation.resolve(to.add(at), true)?;
             operation.keep_staging(owner, staged);
-            transfers.uploaded.fetch_add(len as u64, Relaxed);
+            self.uploaded.fetch_add(len as u64, Relaxed);
             // SAFETY: the operation keeps the source, and holds the map or the caller vouches for
             // the address.
             operation.call(|backend, on| unsafe { backend.upload(on, to, source, len) })
         };
-        if len <= TINY && self.core().link.backend.queues_heap_uploads() {
+        if len <= TINY && self.streams.guarded.backend.queues_heap_uploads() {
             let mut copy = Vec::<u8>::with_capacity(len);
             // SAFETY: by this function's contract, and the vector has room.
             unsafe { std::ptr::copy_nonoverlapping(from, copy.as_mut_ptr(), len) };
             return submit(copy.as_ptr(), Box::new(copy), 0, len, 0);
         }
-        for (at, len) in transfers.chunks(len) {
-            let chunk = self.chunk(len, true)?;
+        for (at, len) in self.chunks(len) {
+            let chunk = self.chunk(on, len, true)?;
             // SAFETY: by this function's contract, and the chunk is ours alone.
-            unsafe { transfers.crew.copy(chunk.as_ptr(), from.add(at), len) };
+            unsafe { self.threads.copy(chunk.as_ptr(), from.add(at), len) };
             submit(chunk.as_ptr(), Box::new(chunk), at, len, len)?;
-            self.timeline.want_mark();
+            on.timeline.want_event();
         }
         Ok(())
     }
 
     /// Submits a download into new chunks. The bounds of `from` have been checked.
-    fn stage(&self, from: Place, parts: impl Iterator<Item = (usize, usize)>) -> Result<Staged> {
+    fn stage(
+        &self,
+        on: Submitter,
+        from: Place,
+        parts: impl Iterator<Item = (usize, usize)>,
+    ) -> Result<Staged> {
         let mut staged = Staged {
             chunks: Vec::new(),
             len: 0,
-            ticket: self.timeline.ticket(0),
+            ticket: on.timeline.ticket(0),
         };
         for (at, len) in parts {
-            let chunk = Arc::new(self.chunk(len, false)?);
-            let mut operation = self.begin()?;
+            let chunk = Arc::new(self.chunk(on, len, false)?);
+            let mut operation = Operation::begin(on)?;
             let from = operation.resolve(from.add(at), false)?;
             operation.keep(chunk.clone());
             let to = chunk.as_ptr();
             // SAFETY: the operation keeps the chunk, and holds the map or the place's maker vouches
             // for the address.
             operation.call(|backend, on| unsafe { backend.download(on, to, from, len) })?;
-            self.core()
-                .transfers
-                .downloaded
-                .fetch_add(len as u64, Relaxed);
+            self.downloaded.fetch_add(len as u64, Relaxed);
             staged.ticket = operation.finish();
             staged.chunks.push(chunk);
             staged.len += len;
         }
-        self.timeline
-            .mark(&self.core().link, staged.ticket.number)?;
+        on.timeline
+            .record_event(&self.streams.guarded, staged.ticket.number)?;
         Ok(staged)
     }
 
@@ -191,21 +181,68 @@ impl Stream {
     /// # Safety
     ///
     /// `to` is valid for writes of `len` bytes, and `len` bytes fit at `from`.
-    unsafe fn download_staged(&self, to: *mut u8, from: Place, len: usize) -> Result<()> {
-        let core = self.core();
-        let mut parts = core.transfers.chunks(len);
+    pub unsafe fn download(
+        &self,
+        on: Submitter,
+        to: *mut u8,
+        from: Place,
+        len: usize,
+    ) -> Result<()> {
+        let mut parts = self.chunks(len);
         let mut in_flight = VecDeque::new();
         loop {
             for part in parts.by_ref().take(CHUNKS_AHEAD - in_flight.len()) {
-                in_flight.push_back((part.0, self.stage(from, [part].into_iter())?));
+                in_flight.push_back((part.0, self.stage(on, from, [part].into_iter())?));
             }
             let Some((at, staged)) = in_flight.pop_front() else {
                 return Ok(());
             };
-            core.wait_for(std::slice::from_ref(&staged.ticket))?;
-            // SAFETY: by this function's contract, and the chunk has arrived.
-            unsafe { staged.copy_to(&core.transfers.crew, to.add(at)) };
-            core.drop_kept(&self.timeline);
+            // SAFETY: by this function's contract.
+            unsafe { self.wait_and_copy(&staged, to.add(at)) }?;
         }
+    }
+
+    /// Submits a download into staging memory. The bounds of `from` have been checked.
+    pub fn start_download(&self, on: Submitter, from: Place, len: usize) -> Result<Staged> {
+        self.stage(on, from, self.chunks(len))
+    }
+
+    /// Waits for a download to reach staging memory, and copies it to `to`.
+    ///
+    /// # Safety
+    ///
+    /// `to` is valid for writes of the download's length.
+    pub unsafe fn wait_and_copy(&self, staged: &Staged, to: *mut u8) -> Result<()> {
+        self.streams
+            .wait_for(std::slice::from_ref(&staged.ticket))?;
+        // SAFETY: by this function's contract, and the ticket has completed.
+        unsafe { staged.copy_to(&self.threads, to) };
+        staged.ticket.timeline.drop_kept();
+        Ok(())
+    }
+
+    /// Downloads to pageable memory. Returns whether the data is still to arrive.
+    ///
+    /// # Safety
+    ///
+    /// `to` is valid for reads and writes of `len` bytes until the data has arrived or fini has
+    /// returned, and `len` bytes fit at `from`.
+    pub unsafe fn download_with(
+        &self,
+        on: Submitter,
+        to: *mut u8,
+        from: Place,
+        len: usize,
+        arrival: Arrival,
+    ) -> Result<bool> {
+        if arrival == Arrival::OnReturn || len > downloads::MAX_BYTES {
+            // SAFETY: by this function's contract.
+            return unsafe { self.download(on, to, from, len) }.map(|()| false);
+        }
+        self.downloads.make_room(len)?;
+        let staged = self.start_download(on, from, len)?;
+        // SAFETY: by this function's contract.
+        unsafe { (self.downloads).add(to, staged, arrival == Arrival::OnWaitIfUnchanged) }?;
+        Ok(true)
     }
 }

@@ -1,0 +1,250 @@
+//! Typed maps that release themselves.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use super::copies::Download;
+use super::inner::DeviceInner;
+use super::stream::Stream;
+use crate::error::{Error, Result};
+use crate::hal::{ALIGNMENT, DevicePtr};
+use crate::memory::MapId;
+use crate::submit::{Operation, Place};
+use crate::sys::sync::Arc;
+use crate::track::Ticket;
+
+/// An array of `T` in device memory.
+///
+/// Any stream of its device may use it. Each use is ordered after the earlier ones that conflict
+/// with it, so it behaves as if they ran in the order of the calls.
+///
+/// Dropping it never waits, and is safe while work is in flight: the memory is reused only after
+/// that work. No copy keeps a borrow of host memory, so forgetting any value only leaks. A buffer
+/// does not keep its device open.
+///
+/// ```
+/// use offmap::{Buffer, Device};
+///
+/// let device = Device::host(64 << 20)?;
+/// let (first, second) = (device.create_stream()?, device.create_stream()?);
+///
+/// let mut buffer = Buffer::<u16>::zeroed(&first, 4)?;
+/// buffer.upload(&second, 1, &[7, 8])?; // After the zeroing, though on another stream.
+/// assert_eq!(buffer.to_vec(&first)?, [0, 7, 8, 0]);
+/// # Ok::<(), offmap::Error>(())
+/// ```
+pub struct Buffer<T: Pod> {
+    inner: Arc<DeviceInner>,
+    id: MapId,
+    len: usize,
+    element: PhantomData<fn() -> T>,
+}
+
+/// Saturates, so that an absurd count fails as too large a size or offset does.
+fn bytes_of<T>(count: usize) -> usize {
+    count.saturating_mul(size_of::<T>())
+}
+
+impl<T: Pod> Buffer<T> {
+    /// Allocates `len` elements whose values are unspecified, for first use on `stream`.
+    pub fn new(stream: &Stream, len: usize) -> Result<Self> {
+        const { assert!(align_of::<T>() as u64 <= ALIGNMENT) };
+        Ok(Self {
+            id: stream.alloc(bytes_of::<T>(len) as u64)?.id,
+            inner: stream.inner().clone(),
+            len,
+            element: PhantomData,
+        })
+    }
+
+    /// Allocates `len` elements, and submits their zeroing.
+    pub fn zeroed(stream: &Stream, len: usize) -> Result<Self> {
+        let buffer = Self::new(stream, len)?;
+        stream.fill(buffer.id, 0, bytes_of::<T>(len))?;
+        Ok(buffer)
+    }
+
+    /// Allocates a buffer, and [uploads](Self::upload) `data` to it.
+    pub fn from_slice(stream: &Stream, data: &[T]) -> Result<Self> {
+        let mut buffer = Self::new(stream, data.len())?;
+        buffer.upload(stream, 0, data)?;
+        Ok(buffer)
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Its map, for the calls that work in bytes. If that is released, later uses of the buffer
+    /// fail with [`Error::UnknownMap`].
+    pub fn id(&self) -> MapId {
+        self.id
+    }
+
+    /// Submits a copy of `data` to the elements from index `start`. `data` has been read when this
+    /// returns.
+    pub fn upload(&mut self, stream: &Stream, start: usize, data: &[T]) -> Result<()> {
+        stream.upload(self.place(start), bytemuck::cast_slice(data))
+    }
+
+    /// Fills `data` with the elements from index `start`, and waits for them.
+    pub fn download(&self, stream: &Stream, start: usize, data: &mut [T]) -> Result<()> {
+        stream.download(bytemuck::cast_slice_mut(data), self.place(start))
+    }
+
+    /// Downloads every element, and waits for them.
+    pub fn to_vec(&self, stream: &Stream) -> Result<Vec<T>> {
+        let mut data = zeroed(self.len)?;
+        self.download(stream, 0, &mut data)?;
+        Ok(data)
+    }
+
+    /// Submits a download of every element, without waiting. Later writes do not show in it.
+    pub fn start_download(&self, stream: &Stream) -> Result<Readback<T>> {
+        Ok(Readback {
+            download: stream.start_download(self.id, bytes_of::<T>(self.len))?,
+            len: self.len,
+            element: PhantomData,
+        })
+    }
+
+    /// Submits a copy from a buffer of the same length.
+    pub fn copy_from(&mut self, stream: &Stream, source: &Self) -> Result<()> {
+        if self.len != source.len {
+            return Err(Error::InvalidArgument(format!(
+                "cannot copy a buffer of {} elements to one of {}",
+                source.len, self.len
+            )));
+        }
+        stream.copy(self.id, source.id, bytes_of::<T>(self.len))
+    }
+
+    fn place(&self, index: usize) -> Place {
+        Place::at(self.id, bytes_of::<T>(index) as u64)
+    }
+}
+
+/// Unlike `vec!`, this does not abort if the host has less memory than the device.
+fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| {
+        let bytes = bytes_of::<T>(len);
+        Error::Unavailable(format!(
+            "the host has no room for {bytes} bytes; download a part at a time"
+        ))
+    })
+}
+
+impl<T: Pod> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        // This fails only if the map was already released by its id.
+        let _ = self.inner.collector.release(self.id, None);
+    }
+}
+
+impl<T: Pod> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer([{}; {}])", std::any::type_name::<T>(), self.len)
+    }
+}
+
+/// A buffer's elements on their way to the host, from [`Buffer::start_download`].
+///
+/// It owns the memory that the device writes, so it can be dropped or forgotten at any time, and
+/// so can the buffer.
+#[must_use]
+#[derive(Debug)]
+pub struct Readback<T: Pod> {
+    download: Download,
+    len: usize,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T: Pod> Readback<T> {
+    /// The ticket to [poll](crate::Device::poll) to learn whether [`wait`](Self::wait) would block.
+    pub fn ticket(&self) -> &Ticket {
+        self.download.ticket()
+    }
+
+    /// Waits for the elements.
+    pub fn wait(self) -> Result<Vec<T>> {
+        let mut data = zeroed(self.len)?;
+        self.wait_into(&mut data)?;
+        Ok(data)
+    }
+
+    /// Waits for the elements and copies them to `data`, which must have the buffer's length.
+    pub fn wait_into(&self, data: &mut [T]) -> Result<()> {
+        self.download.read(bytemuck::cast_slice_mut(data))
+    }
+}
+
+/// The first element of a [`Buffer`], as a kernel's argument. It has the layout of a pointer.
+///
+/// It is valid for the work of the [`Operation`] that gave it.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Address<T>(DevicePtr, PhantomData<fn() -> T>);
+
+impl<T> Address<T> {
+    /// The address as a pointer. The CPU can follow it only on the
+    /// [host device](crate::backend::host).
+    pub fn as_ptr(self) -> *mut T {
+        self.0 as *mut T
+    }
+}
+
+/// These borrow the buffer until the operation ends, since only then is the use on record.
+impl<'a> Operation<'a> {
+    /// Names a buffer that the work only [reads](Self::read).
+    pub fn input<T: Pod>(&mut self, buffer: &'a Buffer<T>) -> Result<Address<T>> {
+        Ok(Address(self.read(buffer.id)?, PhantomData))
+    }
+
+    /// Names a buffer that the work [writes](Self::write), and may also read.
+    ///
+    /// ```
+    /// use offmap::{Buffer, Device};
+    ///
+    /// let stream = Device::host(64 << 20)?.create_stream()?;
+    /// let terms = Buffer::from_slice(&stream, &[1.5_f32, 2.0, 4.0])?;
+    /// let mut sum = Buffer::<f32>::new(&stream, 1)?;
+    ///
+    /// let mut operation = stream.begin()?;
+    /// let (from, to) = (operation.input(&terms)?, operation.output(&mut sum)?);
+    /// // SAFETY: the operation names both buffers, and the kernel stays inside them.
+    /// operation.run(move || unsafe {
+    ///     *to.as_ptr() = std::slice::from_raw_parts(from.as_ptr(), 3).iter().sum();
+    /// })?;
+    /// operation.finish();
+    ///
+    /// drop(terms); // The kernel may not have started.
+    /// assert_eq!(sum.to_vec(&stream)?, [7.5]);
+    /// # Ok::<(), offmap::Error>(())
+    /// ```
+    ///
+    /// A download could overtake an operation that is still open, so this does not compile:
+    ///
+    /// ```compile_fail,E0502
+    /// # let stream = offmap::Device::host(64 << 20)?.create_stream()?;
+    /// # let mut sum = offmap::Buffer::<f32>::new(&stream, 1)?;
+    /// let mut operation = stream.begin()?;
+    /// operation.output(&mut sum)?;
+    /// sum.to_vec(&stream)?;
+    /// # Ok::<(), offmap::Error>(())
+    /// ```
+    pub fn output<T: Pod>(&mut self, buffer: &'a mut Buffer<T>) -> Result<Address<T>> {
+        Ok(Address(self.write(buffer.id)?, PhantomData))
+    }
+}
+
+static_assertions::assert_impl_all!(Buffer<f32>: Send, Sync);
+static_assertions::assert_impl_all!(Readback<f32>: Send, Sync);
+static_assertions::assert_impl_all!(Address<f32>: Send, Sync, Copy);

@@ -1,0 +1,23 @@
+//! The trait between a [`Device`](crate::Device) and a driver, and its implementations.
+
+pub use crate::hal::{ALIGNMENT, Backend, DevicePtr, RawEvent, RawStream};
+
+/// NVIDIA GPUs, through the CUDA driver.
+pub mod cuda {
+    #[cfg(feature = "cust")]
+    pub use crate::api::cust::{CustDevice, CustStream};
+    pub use crate::hal::cuda::Cuda;
+    #[doc(hidden)]
+    pub use crate::hal::cuda::driver;
+}
+
+/// AMD GPUs, through the HIP runtime. Needs the `hip` feature.
+#[cfg(feature = "hip")]
+pub mod hip {
+    pub use crate::hal::hip::Hip;
+}
+
+/// A device made of the host: memory apart from the program's, and a thread for each stream.
+pub mod host {
+    pub use crate::hal::host::Host;
+}

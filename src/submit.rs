@@ -1,0 +1,299 @@
+//! Submitting one operation to a stream, with the maps that it uses.
+
+use smallvec::SmallVec;
+
+use crate::collect::Collector;
+use crate::error::{Error, Result};
+use crate::hal::{Backend, DevicePtr, RawStream};
+use crate::memory::{Allocator, Map, MapId, Uses};
+use crate::sys::gate::GateGuard;
+use crate::sys::sync::Arc;
+use crate::track::{Kept, Streams, Ticket, Timeline};
+
+/// After this many operations a stream's progress is looked at.
+const THROTTLE_PERIOD: usize = 128;
+
+/// Where on the device a copy starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    map: Option<MapId>,
+    /// From the start of the map; with no map, the address.
+    offset: u64,
+}
+
+impl Place {
+    /// `offset` bytes into a map. Accesses are checked against its size and recorded as its uses.
+    pub fn at(map: MapId, offset: u64) -> Self {
+        Self {
+            map: Some(map),
+            offset,
+        }
+    }
+
+    /// A bare address. Accesses are neither checked nor recorded.
+    ///
+    /// # Safety
+    ///
+    /// Every range accessed through this place is device memory that stays valid until the access
+    /// has completed. An untracked map that is live when the access is submitted does.
+    pub unsafe fn address(address: DevicePtr) -> Self {
+        Self {
+            map: None,
+            offset: address,
+        }
+    }
+
+    pub(crate) fn add(self, bytes: usize) -> Self {
+        Self {
+            offset: self.offset.saturating_add(bytes as u64),
+            ..self
+        }
+    }
+
+    /// Fails unless `len` bytes fit here.
+    pub(crate) fn check(self, allocator: &Allocator, len: usize) -> Result<()> {
+        let Some(id) = self.map else {
+            return Ok(());
+        };
+        let size = allocator.shard_of_map(id).live(id)?.size;
+        let (offset, len) = (self.offset, len as u64);
+        match offset.checked_add(len) {
+            Some(end) if end <= size => Ok(()),
+            _ => Err(Error::OutOfBounds { offset, len, size }),
+        }
+    }
+}
+
+impl From<MapId> for Place {
+    fn from(map: MapId) -> Self {
+        Self::at(map, 0)
+    }
+}
+
+impl From<Map> for Place {
+    fn from(map: Map) -> Self {
+        Self::at(map.id, 0)
+    }
+}
+
+/// A stream, with the parts of its device that an operation needs.
+#[derive(Clone, Copy)]
+pub(crate) struct Submitter<'a> {
+    pub collector: &'a Collector,
+    pub timeline: &'a Arc<Timeline>,
+}
+
+/// One operation on its way into a stream, from [`Stream::begin`](crate::Stream::begin).
+///
+/// Name the maps that it uses, give the work to the driver on [`raw`](Self::raw), and then call
+/// [`finish`](Self::finish) or drop it. The maps are not reused before that work has completed.
+///
+/// No lock is held meanwhile, but fini waits for the operation, so keep it short. If it is
+/// forgotten, its maps are never reused and fini abandons the device at its deadline.
+#[must_use]
+pub struct Operation<'a> {
+    collector: &'a Collector,
+    timeline: &'a Arc<Timeline>,
+    /// Each with whether it is written.
+    maps: SmallVec<[(MapId, bool); 4]>,
+    label: Option<&'a Arc<str>>,
+    kept: SmallVec<[Kept; 1]>,
+    /// `None` once the ticket has been taken.
+    open: Option<GateGuard<'a>>,
+}
+
+impl<'a> Operation<'a> {
+    pub(crate) fn begin(
+        Submitter {
+            collector,
+            timeline,
+        }: Submitter<'a>,
+    ) -> Result<Self> {
+        let streams = &*collector.streams;
+        streams.check_open()?;
+        if timeline
+            .pending
+            .count_operation()
+            .is_multiple_of(THROTTLE_PERIOD)
+        {
+            throttle(streams, timeline)?;
+        }
+        let open = streams.submissions.enter()?;
+        timeline.record_event_if_wanted(&streams.guarded)?;
+        collector.allocator.batches.note_if_idle(timeline, streams);
+        Ok(Self {
+            collector,
+            timeline,
+            maps: SmallVec::new(),
+            label: None,
+            kept: SmallVec::new(),
+            open: Some(open),
+        })
+    }
+
+    /// The driver's stream, on which to submit the work.
+    pub fn raw(&self) -> RawStream {
+        self.timeline.raw
+    }
+
+    /// Names a map that the work reads, and returns its address. The work is ordered after the
+    /// map's last write on any stream.
+    pub fn read(&mut self, map: MapId) -> Result<DevicePtr> {
+        self.pin(map, false)
+    }
+
+    /// Names a map that the work may write, and returns its address. The work is ordered after all
+    /// the map's uses on any stream.
+    pub fn write(&mut self, map: MapId) -> Result<DevicePtr> {
+        self.pin(map, true)
+    }
+
+    /// Orders the work after a ticket of any stream of this device. The host does not wait.
+    pub fn after(&mut self, ticket: &Ticket) -> Result<()> {
+        self.collector.streams.check_own(&ticket.timeline)?;
+        if ticket.is_on(self.timeline) {
+            return Ok(());
+        }
+        match ticket
+            .timeline
+            .event_for(&self.collector.streams.guarded, ticket.number)?
+        {
+            // SAFETY: the stream lives while the operation is open, and the event while it is held.
+            Some(event) => self.call(|backend, on| unsafe { backend.stream_wait(on, *event) }),
+            None => Ok(()),
+        }
+    }
+
+    /// Names the work, usually for its kernel, in faults and in the report of fini.
+    pub fn label(&mut self, label: &'a std::sync::Arc<str>) {
+        self.label = Some(label);
+    }
+
+    /// Keeps a value until the work has completed. If the work is abandoned, the value is leaked.
+    pub fn keep(&mut self, value: impl Send + 'static) {
+        self.keep_staging(value, 0);
+    }
+
+    /// Submits a closure as the work. Only the [host back end](crate::backend::host) runs these.
+    pub fn run(&mut self, kernel: impl FnOnce() + Send + 'static) -> Result<()> {
+        // SAFETY: the stream lives while the operation is open.
+        self.call(|backend, on| unsafe { backend.run(on, Box::new(kernel)) })
+    }
+
+    /// Ends the operation, once the driver has its work.
+    pub fn finish(mut self) -> Ticket {
+        let number = self.close();
+        self.timeline.ticket(number)
+    }
+
+    pub(crate) fn keep_staging(&mut self, value: impl Send + 'static, bytes: usize) {
+        let _value = Box::new(value);
+        self.kept.push(Kept { _value, bytes });
+    }
+
+    pub(crate) fn call(
+        &self,
+        call: impl FnOnce(&dyn Backend, RawStream) -> Result<()>,
+    ) -> Result<()> {
+        self.collector
+            .streams
+            .guarded
+            .call(|backend| call(backend, self.timeline.raw))
+    }
+
+    /// The address of a place whose bounds have been checked.
+    pub(crate) fn resolve(&mut self, place: Place, writes: bool) -> Result<DevicePtr> {
+        let base = place.map.map_or(Ok(0), |id| self.pin(id, writes))?;
+        Ok(base + place.offset)
+    }
+
+    fn pin(&mut self, id: MapId, writes: bool) -> Result<DevicePtr> {
+        let mut shard = self.collector.allocator.shard_of_map(id);
+        let record = shard.live(id)?;
+        record.pins += 1;
+        self.maps.push((id, writes));
+        let address = record.block.address;
+        let readers = record.uses.iter().filter(|_| writes);
+        let elsewhere =
+            |ticket: &&Ticket| !ticket.is_on(self.timeline) && !ticket.is_known_complete();
+        let earlier: Uses = readers
+            .chain(&record.after)
+            .filter(elsewhere)
+            .cloned()
+            .collect();
+        drop(shard);
+        for ticket in &earlier {
+            if let Err(error) = self.after(ticket) {
+                // This operation does not follow the earlier ones, so it cannot stand in for them.
+                self.maps.pop();
+                self.maps.push((id, false));
+                return Err(error);
+            }
+        }
+        Ok(address)
+    }
+
+    fn close(&mut self) -> u64 {
+        let number = self.timeline.issue();
+        if let Some(label) = self.label {
+            self.timeline.label(label, number);
+        }
+        for kept in self.kept.drain(..) {
+            self.timeline.pending.keep(number, kept);
+        }
+        for (id, writes) in self.maps.drain(..) {
+            let mut shard = self.collector.allocator.shard_of_map(id);
+            let Some(record) = shard.pinned(id) else {
+                continue;
+            };
+            record.add_use(self.timeline.ticket(number));
+            if writes {
+                record.after = Some(self.timeline.ticket(number));
+            }
+            record.pins -= 1;
+            if record.released && record.pins == 0 {
+                let record = shard.remove(id);
+                let over_limit = self
+                    .collector
+                    .allocator
+                    .retire(shard, id.shard(), record, None);
+                self.collector.trim_if(over_limit);
+            }
+        }
+        self.open = None;
+        number
+    }
+}
+
+impl Drop for Operation<'_> {
+    fn drop(&mut self) {
+        if self.open.is_some() {
+            self.close();
+        }
+    }
+}
+
+impl std::fmt::Debug for Operation<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Operation({})", self.timeline.name)
+    }
+}
+
+/// Drops what finished operations kept, and waits rather than fill the driver's queue.
+#[cold]
+fn throttle(streams: &Streams, timeline: &Timeline) -> Result<()> {
+    let (guarded, latest) = (&streams.guarded, timeline.latest());
+    if let Some(depth) = guarded.backend.queue_depth() {
+        timeline.record_event(guarded, latest)?;
+        let lag = (depth / THROTTLE_PERIOD).saturating_sub(1);
+        if let Some(old) = timeline.pending.throttle(latest, lag) {
+            timeline.wait(guarded, old, &mut streams.deadline.waiter())?;
+        }
+    }
+    if !timeline.pending.is_empty() {
+        timeline.record_event(guarded, latest)?;
+        timeline.refresh(guarded)?;
+        timeline.drop_kept();
+    }
+    Ok(())
+}

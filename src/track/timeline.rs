@@ -1,0 +1,430 @@
+//! Per stream, a ticket for each submitted operation and a mark of what has completed.
+//!
+//! An operation takes its ticket after its driver call has returned. So an event recorded after
+//! reading ticket `n` covers every ticket up to `n`, and submitting needs no lock around the call.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::guarded::GuardedBackend;
+use super::pending::PendingWork;
+use crate::error::{BusyStream, Error, Result};
+use crate::hal::{RawEvent, RawStream};
+use crate::sys::deadline::Waiter;
+use crate::sys::gate::Gate;
+use crate::sys::sync::{self, Arc, AtomicBool, AtomicU64, Mutex, Ordering};
+
+/// The distinct labels that a stream remembers.
+const LABELS: usize = 8;
+/// Marks are polled whenever this many more have piled up.
+const EVENTS_PER_POLL: usize = 64;
+/// The longest that a back end blocks before the deadline is looked at.
+const WAIT_SLICE: Duration = Duration::from_millis(2);
+
+/// Work that has no ticket may be on the stream.
+const SHARED: u64 = 1 << 63;
+/// The last horizon has been taken, and the stream cannot be shared again.
+const FINAL: u64 = 1 << 62;
+const NUMBER: u64 = FINAL - 1;
+
+/// A place in a stream's work: an operation, and everything submitted before it.
+#[derive(Clone)]
+pub struct Ticket {
+    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) number: u64,
+}
+
+impl Ticket {
+    /// Whether the work is already known to have completed. This asks no driver, so `false` may be
+    /// out of date; [`Device::poll`](crate::Device::poll) asks.
+    pub fn is_known_complete(&self) -> bool {
+        self.timeline.has_completed(self.number)
+    }
+
+    pub(crate) fn is_on(&self, timeline: &Timeline) -> bool {
+        std::ptr::eq(&*self.timeline, timeline)
+    }
+}
+
+impl std::fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Ticket({}, {})", self.timeline.name, self.number)
+    }
+}
+
+/// Whose stream it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Created,
+    Adopted,
+    Default,
+}
+
+/// An event that covers the tickets up to `number`. A thread that is using the event holds a clone
+/// of the `Arc`, and the event is not recorded again while one exists.
+#[derive(Clone)]
+struct RecordedEvent {
+    number: u64,
+    event: Arc<RawEvent>,
+}
+
+#[derive(Default)]
+struct State {
+    /// In order of their numbers.
+    events: VecDeque<RecordedEvent>,
+    spare_events: VecDeque<Arc<RawEvent>>,
+    /// Each with the last ticket that bore it, the latest last.
+    labels: VecDeque<(Arc<str>, u64)>,
+}
+
+/// Lives from the creation of a stream until it has been dropped and its work has completed.
+pub(crate) struct Timeline {
+    /// The device's number and the stream's, which are never reused.
+    pub device: u64,
+    pub id: u64,
+    pub name: String,
+    pub raw: RawStream,
+    pub origin: Origin,
+    pub pending: PendingWork,
+    /// Closed once the owner has let go of the stream. Only events are used after that.
+    attached: Gate,
+    /// The latest ticket with the flags `SHARED` and `FINAL`. They are one word so that no horizon
+    /// is issued after the last, when no event could cover it.
+    submitted: AtomicU64,
+    covered: AtomicU64,
+    completed: AtomicU64,
+    /// Something waits for the latest ticket, which should be marked before more work follows it.
+    event_wanted: AtomicBool,
+    state: Mutex<State>,
+}
+
+impl Timeline {
+    pub fn new(device: u64, id: u64, name: String, raw: RawStream, origin: Origin) -> Self {
+        Self {
+            device,
+            id,
+            name,
+            raw,
+            origin,
+            pending: PendingWork::default(),
+            attached: Gate::default(),
+            submitted: AtomicU64::new(if origin == Origin::Created { 0 } else { SHARED }),
+            covered: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
+            event_wanted: AtomicBool::new(false),
+            state: Mutex::default(),
+        }
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.origin == Origin::Default
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.submitted.load(Ordering::Acquire) & SHARED != 0
+    }
+
+    pub fn share(&self) {
+        self.update(|word| (word & (SHARED | FINAL) == 0).then_some(word | SHARED));
+    }
+
+    /// Applies `change` to `submitted`, and returns the latest ticket after it.
+    fn update(&self, change: impl Fn(u64) -> Option<u64>) -> u64 {
+        let before = (self.submitted).fetch_update(Ordering::AcqRel, Ordering::Acquire, &change);
+        let (Ok(before) | Err(before)) = before;
+        change(before).unwrap_or(before) & NUMBER
+    }
+
+    pub fn ticket(self: &Arc<Self>, number: u64) -> Ticket {
+        Ticket {
+            timeline: self.clone(),
+            number,
+        }
+    }
+
+    /// Takes the ticket for work that the driver already has.
+    pub fn issue(&self) -> u64 {
+        (self.submitted.fetch_add(1, Ordering::AcqRel) + 1) & NUMBER
+    }
+
+    /// The ticket of the last operation submitted through us.
+    pub fn latest(&self) -> u64 {
+        self.submitted.load(Ordering::Acquire) & NUMBER
+    }
+
+    /// A ticket that covers all work on the stream so far, whoever submitted it.
+    pub fn ticket_for_all_work(&self) -> u64 {
+        self.update(|word| (word & SHARED != 0).then_some(word + 1))
+    }
+
+    /// The last horizon: from here on, other people's work is no longer looked for.
+    pub fn final_ticket(&self) -> u64 {
+        self.update(|word| Some((word + u64::from(word & SHARED != 0)) & NUMBER | FINAL))
+    }
+
+    pub fn has_completed(&self, number: u64) -> bool {
+        self.completed.load(Ordering::Acquire) >= number
+    }
+
+    /// Whether every ticket is known to have completed.
+    pub fn is_idle(&self) -> bool {
+        self.has_completed(self.latest())
+    }
+
+    pub fn label(&self, label: &Arc<str>, number: u64) {
+        let labels = &mut self.state.lock().labels;
+        let known = labels.iter().rposition(|(old, _)| old == label);
+        let kept = known.and_then(|index| labels.remove(index));
+        labels.push_back((kept.map_or_else(|| label.clone(), |(old, _)| old), number));
+        if labels.len() > LABELS {
+            labels.pop_front();
+        }
+    }
+
+    pub fn describe(&self) -> BusyStream {
+        let labels = &self.state.lock().labels;
+        let unfinished = labels.iter().filter(|(_, n)| !self.has_completed(*n));
+        BusyStream {
+            name: self.name.clone(),
+            labels: unfinished.map(|(label, _)| label.to_string()).collect(),
+        }
+    }
+
+    pub fn want_event(&self) {
+        self.event_wanted.store(true, Ordering::Relaxed);
+    }
+
+    /// Called before an operation, so that what waits for earlier work need not wait for this too.
+    pub fn record_event_if_wanted(&self, guarded: &GuardedBackend) -> Result<()> {
+        if !self.event_wanted.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        self.event_wanted.store(false, Ordering::Relaxed);
+        self.record_event(guarded, self.latest())
+    }
+
+    /// Makes sure that an event covers ticket `number`, unless it has completed.
+    pub fn record_event(&self, guarded: &GuardedBackend, number: u64) -> Result<()> {
+        if self.has_completed(number) || self.covered.load(Ordering::Acquire) >= number {
+            return Ok(());
+        }
+        let Ok(_attached) = self.attached.enter() else {
+            return Ok(());
+        };
+        // Inside the gate until the event is back in a list, so that fini finds it.
+        guarded.check()?;
+        let _open = guarded.gate.enter()?;
+        let event = self.spare_event(guarded)?;
+        let number = self.latest();
+        // SAFETY: the stream is attached, and no one else holds the event.
+        let result = guarded.call(|backend| unsafe { backend.record_event(*event, self.raw) });
+        let mut state = self.state.lock();
+        if let Err(error) = result {
+            state.spare_events.push_back(event);
+            return Err(error);
+        }
+        let place = state
+            .events
+            .partition_point(|recorded| recorded.number <= number);
+        state.events.insert(place, RecordedEvent { number, event });
+        self.covered.fetch_max(number, Ordering::AcqRel);
+        let piled_up = state.events.len().is_multiple_of(EVENTS_PER_POLL);
+        drop(state);
+        if piled_up {
+            self.refresh(guarded)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn spare_event(&self, guarded: &GuardedBackend) -> Result<Arc<RawEvent>> {
+        let unheld = |event: &Arc<RawEvent>| Arc::strong_count(event) == 1;
+        let own = {
+            let spares = &mut self.state.lock().spare_events;
+            let found = spares.iter().position(unheld);
+            found.and_then(|index| spares.remove(index))
+        };
+        match own.or_else(|| guarded.spare_events.lock().pop_if(|event| unheld(event))) {
+            Some(event) => Ok(event),
+            None => guarded.call(|backend| backend.create_event()).map(Arc::new),
+        }
+    }
+
+    /// The first mark that covers `number`.
+    fn covering(&self, number: u64) -> Option<RecordedEvent> {
+        let events = &self.state.lock().events;
+        events
+            .get(events.partition_point(|recorded| recorded.number < number))
+            .cloned()
+    }
+
+    /// The event to wait on for `number`, recorded if need be; `None` if it has completed.
+    pub fn event_for(
+        &self,
+        guarded: &GuardedBackend,
+        number: u64,
+    ) -> Result<Option<Arc<RawEvent>>> {
+        Ok(self
+            .recorded_event_for(guarded, number)?
+            .map(|recorded| recorded.event))
+    }
+
+    fn recorded_event_for(
+        &self,
+        guarded: &GuardedBackend,
+        number: u64,
+    ) -> Result<Option<RecordedEvent>> {
+        // A horizon on a shared stream usually stands for no work at all, which a query finds out
+        // several times sooner than an event does.
+        if self.is_shared() && self.covered.load(Ordering::Acquire) < number {
+            self.advance_if_idle(guarded)?;
+        }
+        while !self.has_completed(number) {
+            self.record_event(guarded, number)?;
+            match self.covering(number) {
+                Some(recorded) => return Ok(Some(recorded)),
+                // The stream was dropped when no event could be recorded any more.
+                None if guarded.gate.is_closed() && !self.has_completed(number) => {
+                    return guarded.check().and(Err(Error::Closed));
+                }
+                None => guarded.check()?,
+            }
+        }
+        Ok(None)
+    }
+
+    fn advance(&self, number: u64) {
+        debug_assert!(number <= self.latest());
+        self.completed.fetch_max(number, Ordering::AcqRel);
+        let state = &mut *self.state.lock();
+        let passed = state
+            .events
+            .partition_point(|recorded| recorded.number <= number);
+        (state.spare_events).extend(state.events.drain(..passed).map(|recorded| recorded.event));
+    }
+
+    fn advance_if_idle(&self, guarded: &GuardedBackend) -> Result<()> {
+        let number = self.latest();
+        if !self.has_completed(number) && self.query_idle(guarded)? == Some(true) {
+            self.advance(number);
+        }
+        Ok(())
+    }
+
+    /// `None` if only an event can tell.
+    fn query_idle(&self, guarded: &GuardedBackend) -> Result<Option<bool>> {
+        match self.attached.enter() {
+            // SAFETY: the stream is attached.
+            Ok(_attached) => guarded.query(|backend| unsafe { backend.stream_idle(self.raw) }),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Whether the horizon `number` may stand for no work at all, and only its event will show that.
+    pub fn awaits_only_an_event(&self, guarded: &GuardedBackend, number: u64) -> Result<bool> {
+        let is_covered = self.covered.load(Ordering::Acquire) >= number;
+        Ok(self.is_shared() && is_covered && self.query_idle(guarded)?.is_none())
+    }
+
+    /// Learns how far the stream has come, in a logarithmic number of queries. Records nothing.
+    pub fn refresh(&self, guarded: &GuardedBackend) -> Result<()> {
+        if self.covered.load(Ordering::Acquire) < self.latest() {
+            self.advance_if_idle(guarded)?;
+        }
+        // Marks from `unfinished` on are known not to be done. The newest is the best first guess.
+        let mut unfinished = None;
+        loop {
+            let state = self.state.lock();
+            let events = &state.events;
+            let guess = match unfinished {
+                None => events.len().checked_sub(1),
+                Some(limit) => match events.partition_point(|recorded| recorded.number < limit) {
+                    0 => None,
+                    open => Some((open - 1) / 2),
+                },
+            };
+            let Some(recorded) = guess.map(|index| events[index].clone()) else {
+                return Ok(());
+            };
+            drop(state);
+            // SAFETY: events are destroyed only after the back end is closed to calls.
+            if guarded.query(|backend| unsafe { backend.event_done(*recorded.event) })? {
+                self.advance(recorded.number);
+                unfinished.get_or_insert(0);
+            } else {
+                unfinished = Some(recorded.number);
+            }
+        }
+    }
+
+    /// Whether `number` has completed, for a caller that needs it to. Blocks for at most `timeout`.
+    fn demand(&self, guarded: &GuardedBackend, number: u64, timeout: Duration) -> Result<bool> {
+        let Some(recorded) = self.recorded_event_for(guarded, number)? else {
+            return Ok(true);
+        };
+        // SAFETY: events are destroyed only after the back end is closed to calls.
+        let done =
+            guarded.query(|backend| unsafe { backend.wait_event(*recorded.event, timeout) })?;
+        if done {
+            self.advance(recorded.number);
+        }
+        Ok(done)
+    }
+
+    pub fn poll(&self, guarded: &GuardedBackend, number: u64) -> Result<bool> {
+        let covered = self.covered.load(Ordering::Acquire);
+        if !self.has_completed(number) && covered < number {
+            // Each poll of a shared stream has a new horizon, and must not add an event each time.
+            if self.is_shared() && !self.demand(guarded, covered, Duration::ZERO)? {
+                return Ok(false);
+            }
+            self.advance_if_idle(guarded)?;
+        }
+        self.demand(guarded, number, Duration::ZERO)
+    }
+
+    pub fn wait(&self, guarded: &GuardedBackend, number: u64, waiter: &mut Waiter) -> Result<()> {
+        while !self.demand(guarded, number, WAIT_SLICE)? {
+            waiter.pause()?;
+        }
+        Ok(())
+    }
+
+    /// Drops the values that completed operations kept.
+    pub fn drop_kept(&self) {
+        if !self.pending.is_empty() {
+            for kept in self.pending.take_kept(|number| self.has_completed(number)) {
+                sync::run_callback(|| drop(kept));
+            }
+        }
+    }
+
+    /// Learns how far the stream has come, and records an event so that the rest can be learnt later.
+    pub fn refresh_and_record(&self, guarded: &GuardedBackend) -> Result<()> {
+        self.refresh(guarded)?;
+        self.record_event(guarded, self.latest())
+    }
+
+    /// Covers all work so far with an event, and never touches the raw stream again.
+    pub fn detach(&self, guarded: &GuardedBackend) {
+        let last = self.final_ticket();
+        if let Err(error) =
+            (self.advance_if_idle(guarded)).and_then(|()| self.record_event(guarded, last))
+            && !guarded.gate.is_closed()
+        {
+            // Without that event the stream's work can never be known to have completed.
+            guarded.note(Error::fault(0, error.to_string()));
+        }
+        self.attached.close();
+        while !self.attached.is_empty() {
+            sync::yield_now();
+        }
+    }
+
+    /// Gives up every event. The timeline must be settled and take no more work.
+    pub fn take_events(&self) -> Vec<Arc<RawEvent>> {
+        let state = &mut *self.state.lock();
+        let recorded = state.events.drain(..).map(|recorded| recorded.event);
+        recorded.chain(state.spare_events.drain(..)).collect()
+    }
+}
