@@ -1,4 +1,8 @@
-//! The end of a device: open, closing, closed. Active maps are drained or abandoned.
+//! The end of a device.
+//!
+//! Fini closes the device to new work, and waits for the active maps until its deadline. If all work
+//! has completed by then, it frees everything. Otherwise it frees nothing, because unfinished work
+//! may use any untracked map, and the driver's free would wait for that work.
 
 use std::time::{Duration, Instant};
 

@@ -17,7 +17,7 @@ const THROTTLE_PERIOD: usize = 128;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place {
     map: Option<MapId>,
-    /// From the start of the map; with no map, the address.
+    /// The offset from the start of the map, or the address if there is no map.
     offset: u64,
 }
 
@@ -94,7 +94,7 @@ pub(crate) struct Submitter<'a> {
 pub struct Operation<'a> {
     collector: &'a Collector,
     timeline: &'a Arc<Timeline>,
-    /// Each with whether it is written.
+    /// The maps that the work uses, each with whether it is written.
     maps: SmallVec<[(MapId, bool); 4]>,
     label: Option<&'a Arc<str>>,
     kept: SmallVec<[Kept; 1]>,

@@ -17,7 +17,7 @@ use crate::track::{GuardedBackend, Ticket};
 const STACK_BYTES: usize = 8 << 20;
 /// How often it looks whether memory over the cache limit can be given back.
 const TRIM_PERIOD: Duration = Duration::from_millis(5);
-/// For this long after the last news it polls without sleeping.
+/// For this long after the last request or delivery, it polls without sleeping.
 const EAGER: Duration = Duration::from_millis(10);
 
 type Callback = Box<dyn FnOnce(Result<()>) + Send>;

@@ -1,5 +1,9 @@
-//! Released maps whose uses are unknown. They wait, many at a time, for everything submitted so
-//! far, so that a release costs no driver call.
+//! Released maps whose uses are unknown.
+//!
+//! Such a map must wait for all the work that was submitted before its release. To spare each
+//! release a driver call, the blocks are gathered in an *open* batch. *Sealing* the batch takes one
+//! ticket for each busy stream, and its blocks return to the pool when those have completed. So one
+//! slow stream delays the reuse of all of them.
 
 use std::collections::VecDeque;
 
@@ -13,11 +17,11 @@ use crate::track::{Streams, Ticket, Timeline};
 const BATCH_BYTES: u64 = 64 << 20;
 const BATCH_BLOCKS: usize = 4096;
 /// With more streams than this, it costs too much to look whether all of them are idle.
-const JUDGED_STREAMS: usize = 64;
+const MAX_STREAMS_CHECKED: usize = 64;
 
 struct Sealed {
     blocks: Vec<Block>,
-    /// As for the open batch.
+    /// How many of the first blocks were idle, as in [`State::idle`].
     idle: usize,
     tickets: Arc<[Ticket]>,
 }
@@ -26,8 +30,8 @@ struct Sealed {
 struct State {
     open: Vec<Block>,
     open_bytes: u64,
-    /// So many of the first blocks were in the batch when every ticket had completed. They do not
-    /// count as active, but still wait for work that offmap was not told of.
+    /// How many of the first blocks were in the batch at a time when every ticket had completed. They
+    /// do not count as active, but still wait for work that offmap was not told of.
     idle: usize,
     /// Oldest first. A later batch waits for all that an earlier one does.
     sealed: VecDeque<Sealed>,
@@ -72,7 +76,8 @@ impl Batches {
         }
     }
 
-    /// Called before an operation, which cannot use the blocks released so far.
+    /// Notes whether the device is idle before an operation, which cannot use the blocks released so
+    /// far. If so, fini does not report those blocks as active.
     pub fn note_if_idle(&self, timeline: &Timeline, streams: &Streams) {
         if !self.has_grown.load(Relaxed) || !timeline.is_idle() {
             return;
@@ -80,7 +85,7 @@ impl Batches {
         self.has_grown.store(false, Relaxed);
         let timelines = streams.timelines();
         let mut state = self.state.lock();
-        if timelines.len() <= JUDGED_STREAMS && timelines.iter().all(|t| t.is_idle()) {
+        if timelines.len() <= MAX_STREAMS_CHECKED && timelines.iter().all(|t| t.is_idle()) {
             state.idle = state.open.len();
         }
     }

@@ -1,4 +1,5 @@
-//! The records of maps: live, then retired but active, then reclaimed.
+//! The records of maps. A map is *live* until it is released, then *retired* while work may still
+//! use it, and then reclaimed.
 
 #![forbid(unsafe_code)]
 
@@ -245,7 +246,8 @@ impl Shard {
                 entries: VecDeque::new(),
                 poll_at: RETIRED_PER_POLL,
             });
-        // A map whose ticket falls between the ends is merely reclaimed with the newest.
+        // The queue is only roughly in ticket order. A map that belongs in the middle goes to the back,
+        // and is reclaimed a little late.
         match queue.entries.front() {
             Some(oldest) if retired.number < oldest.number => queue.entries.push_front(retired),
             _ => queue.entries.push_back(retired),

@@ -7,7 +7,7 @@ use crate::sys::sync::{self, AtomicBool, Mutex, Ordering, ThreadId};
 
 /// How long a caller's wait keeps its CPU, as CUDA's own does. Some systems sleep for at least a
 /// millisecond, which is a hundredth of this.
-const WATCHFUL: Duration = Duration::from_millis(100);
+const BUSY_WAIT: Duration = Duration::from_millis(100);
 
 /// The time at which a device's waits end. It can only be brought forward.
 #[derive(Debug, Default)]
@@ -27,7 +27,8 @@ impl Deadline {
         self.is_set.store(true, Ordering::Release);
     }
 
-    /// Names the thread that runs the program's exit handlers, whose waits are meant.
+    /// Names the thread that runs the program's exit handlers. The deadline does not end its waits,
+    /// because a handler that waits for the device needs the results.
     pub fn exempt(&self, thread: Option<ThreadId>) {
         *self.exempt.lock() = thread;
     }
@@ -36,7 +37,7 @@ impl Deadline {
         *self.at.lock()
     }
 
-    /// For an ordinary wait.
+    /// Starts an ordinary wait.
     pub fn waiter(&self) -> Waiter<'_> {
         Waiter {
             deadline: self,
@@ -45,7 +46,7 @@ impl Deadline {
         }
     }
 
-    /// For the waits of fini itself, from which no thread is exempt.
+    /// Starts a wait of fini itself. The deadline ends it on any thread, even the exempt one.
     pub fn strict_waiter(&self) -> Waiter<'_> {
         Waiter {
             strict: true,
@@ -76,21 +77,21 @@ impl Waiter<'_> {
         {
             return Err(Error::Interrupted);
         }
-        back_off_after(WATCHFUL, now - *self.started.get_or_insert(now));
+        back_off_after(BUSY_WAIT, now - *self.started.get_or_insert(now));
         Ok(())
     }
 }
 
-/// For a wait that the program did not ask for, which gives up its CPU sooner.
+/// Pauses in a wait that the program did not ask for. Such a wait gives up its CPU sooner.
 pub(crate) fn back_off(waited: Duration) {
-    back_off_after(WATCHFUL / 10, waited);
+    back_off_after(BUSY_WAIT / 10, waited);
 }
 
-/// Spins, then yields, and from `sleepy` on sleeps for a small part of the time `waited`.
-fn back_off_after(sleepy: Duration, waited: Duration) {
+/// Spins, then yields, and from `sleep_after` on sleeps for a small part of the time `waited`.
+fn back_off_after(sleep_after: Duration, waited: Duration) {
     if waited < Duration::from_micros(50) {
         sync::spin_loop();
-    } else if waited < sleepy {
+    } else if waited < sleep_after {
         sync::yield_now();
     } else {
         sync::sleep((waited / 200).min(Duration::from_millis(1)));

@@ -5,7 +5,7 @@ use crate::sys::sync::{AtomicUsize, Ordering};
 
 const CLOSED: usize = 1 << (usize::BITS - 1);
 
-/// Open, then closed for good. Once it is closed and empty, nobody is inside or can get in.
+/// A gate starts open and is closed for good. Once it is closed and empty, nobody is inside or can get in.
 #[derive(Debug, Default)]
 pub(crate) struct Gate(AtomicUsize);
 
@@ -15,7 +15,7 @@ pub(crate) struct GateGuard<'a>(&'a Gate);
 
 impl Gate {
     pub fn enter(&self) -> Result<GateGuard<'_>> {
-        // A caller that is turned away is never counted, so a crowd cannot keep the gate busy.
+        // A caller that is turned away is never counted, so that such callers cannot keep it occupied.
         let admit = |state| (state & CLOSED == 0).then_some(state + 1);
         let entered = self
             .0

@@ -17,14 +17,14 @@ struct Queues {
     kept: VecDeque<(u64, Kept)>,
     kept_bytes: usize,
     deferred: VecDeque<(u64, Callback)>,
-    /// The latest ticket at each of the last few pace checks.
-    paces: VecDeque<u64>,
+    /// The latest ticket at each of the last few calls of `throttle`.
+    checkpoints: VecDeque<u64>,
 }
 
 /// Entries leave in the order they came, and are dropped or run after the lock is released.
 #[derive(Default)]
 pub(crate) struct PendingWork {
-    /// Lets a sweep pass over a stream without taking its lock.
+    /// Whether anything waits. It lets the collector skip a stream without taking its lock.
     occupied: AtomicBool,
     operations: AtomicUsize,
     queues: Mutex<Queues>,
@@ -84,12 +84,12 @@ impl PendingWork {
         self.operations.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    /// Notes a pace check at ticket `number`, and returns the ticket from `lag` checks ago.
+    /// Remembers ticket `number`, and returns the one that was remembered `lag` calls ago.
     pub fn throttle(&self, number: u64, lag: usize) -> Option<u64> {
-        let paces = &mut self.queues.lock().paces;
-        paces.push_back(number);
-        if paces.len() > lag {
-            paces.pop_front()
+        let checkpoints = &mut self.queues.lock().checkpoints;
+        checkpoints.push_back(number);
+        if checkpoints.len() > lag {
+            checkpoints.pop_front()
         } else {
             None
         }

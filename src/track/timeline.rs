@@ -1,7 +1,12 @@
-//! Per stream, a ticket for each submitted operation and a mark of what has completed.
+//! The progress of one stream: a numbered ticket for each operation, and the highest number that is
+//! known to have completed.
 //!
-//! An operation takes its ticket after its driver call has returned. So an event recorded after
-//! reading ticket `n` covers every ticket up to `n`, and submitting needs no lock around the call.
+//! An operation takes its ticket after its driver call has returned. So an event that is recorded
+//! after reading ticket `n` covers every ticket up to `n`, and submitting needs no lock around the
+//! call. Events are recorded only when something waits for a ticket.
+//!
+//! A *shared* stream may also carry work that offmap is not told of. To wait for that work, a new
+//! ticket is issued that belongs to no operation.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -16,14 +21,14 @@ use crate::sys::sync::{self, Arc, AtomicBool, AtomicU64, Mutex, Ordering};
 
 /// The distinct labels that a stream remembers.
 const LABELS: usize = 8;
-/// Marks are polled whenever this many more have piled up.
+/// A stream's events are polled whenever this many more have been recorded.
 const EVENTS_PER_POLL: usize = 64;
 /// The longest that a back end blocks before the deadline is looked at.
 const WAIT_SLICE: Duration = Duration::from_millis(2);
 
-/// Work that has no ticket may be on the stream.
+/// A flag of `submitted`: the stream may carry work that has no ticket.
 const SHARED: u64 = 1 << 63;
-/// The last horizon has been taken, and the stream cannot be shared again.
+/// A flag of `submitted`: the final ticket has been issued, and the stream cannot be shared again.
 const FINAL: u64 = 1 << 62;
 const NUMBER: u64 = FINAL - 1;
 
@@ -52,7 +57,7 @@ impl std::fmt::Debug for Ticket {
     }
 }
 
-/// Whose stream it is.
+/// Where a stream came from, which decides who destroys it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Origin {
     Created,
@@ -73,7 +78,7 @@ struct State {
     /// In order of their numbers.
     events: VecDeque<RecordedEvent>,
     spare_events: VecDeque<Arc<RawEvent>>,
-    /// Each with the last ticket that bore it, the latest last.
+    /// Each label with the last ticket that had it. The most recent label is last.
     labels: VecDeque<(Arc<str>, u64)>,
 }
 
@@ -88,12 +93,14 @@ pub(crate) struct Timeline {
     pub pending: PendingWork,
     /// Closed once the owner has let go of the stream. Only events are used after that.
     attached: Gate,
-    /// The latest ticket with the flags `SHARED` and `FINAL`. They are one word so that no horizon
-    /// is issued after the last, when no event could cover it.
+    /// The latest ticket with the flags `SHARED` and `FINAL`. They are one word so that no ticket
+    /// is issued after the final one, when no event could cover it.
     submitted: AtomicU64,
+    /// The highest ticket that an event has been recorded for.
     covered: AtomicU64,
+    /// The highest ticket that is known to have completed.
     completed: AtomicU64,
-    /// Something waits for the latest ticket, which should be marked before more work follows it.
+    /// Something waits for the latest ticket, so an event should cover it before more work follows.
     event_wanted: AtomicBool,
     state: Mutex<State>,
 }
@@ -157,7 +164,7 @@ impl Timeline {
         self.update(|word| (word & SHARED != 0).then_some(word + 1))
     }
 
-    /// The last horizon: from here on, other people's work is no longer looked for.
+    /// A ticket for all work so far. Work that others submit after it is no longer looked for.
     pub fn final_ticket(&self) -> u64 {
         self.update(|word| Some((word + u64::from(word & SHARED != 0)) & NUMBER | FINAL))
     }
@@ -211,7 +218,7 @@ impl Timeline {
         let Ok(_attached) = self.attached.enter() else {
             return Ok(());
         };
-        // Inside the gate until the event is back in a list, so that fini finds it.
+        // This stays inside the gate until the event is back in a list, so that fini finds it.
         guarded.check()?;
         let _open = guarded.gate.enter()?;
         let event = self.spare_event(guarded)?;
@@ -250,7 +257,7 @@ impl Timeline {
         }
     }
 
-    /// The first mark that covers `number`.
+    /// The first recorded event that covers `number`.
     fn covering(&self, number: u64) -> Option<RecordedEvent> {
         let events = &self.state.lock().events;
         events
@@ -274,8 +281,8 @@ impl Timeline {
         guarded: &GuardedBackend,
         number: u64,
     ) -> Result<Option<RecordedEvent>> {
-        // A horizon on a shared stream usually stands for no work at all, which a query finds out
-        // several times sooner than an event does.
+        // A shared stream is usually idle when its ticket is asked for, and a query of the stream
+        // shows that several times sooner than an event does.
         if self.is_shared() && self.covered.load(Ordering::Acquire) < number {
             self.advance_if_idle(guarded)?;
         }
@@ -311,7 +318,7 @@ impl Timeline {
         Ok(())
     }
 
-    /// `None` if only an event can tell.
+    /// Asks the driver whether the stream is idle. `None` means that only an event can tell.
     fn query_idle(&self, guarded: &GuardedBackend) -> Result<Option<bool>> {
         match self.attached.enter() {
             // SAFETY: the stream is attached.
@@ -320,7 +327,7 @@ impl Timeline {
         }
     }
 
-    /// Whether the horizon `number` may stand for no work at all, and only its event will show that.
+    /// Whether this shared stream may well be idle, but only the event for `number` can show that.
     pub fn awaits_only_an_event(&self, guarded: &GuardedBackend, number: u64) -> Result<bool> {
         let is_covered = self.covered.load(Ordering::Acquire) >= number;
         Ok(self.is_shared() && is_covered && self.query_idle(guarded)?.is_none())
@@ -331,7 +338,8 @@ impl Timeline {
         if self.covered.load(Ordering::Acquire) < self.latest() {
             self.advance_if_idle(guarded)?;
         }
-        // Marks from `unfinished` on are known not to be done. The newest is the best first guess.
+        // This is a binary search. The events from `unfinished` on are known not to be done. It tries
+        // the newest event first, because that has usually completed.
         let mut unfinished = None;
         loop {
             let state = self.state.lock();
@@ -374,7 +382,7 @@ impl Timeline {
     pub fn poll(&self, guarded: &GuardedBackend, number: u64) -> Result<bool> {
         let covered = self.covered.load(Ordering::Acquire);
         if !self.has_completed(number) && covered < number {
-            // Each poll of a shared stream has a new horizon, and must not add an event each time.
+            // Each poll of a shared stream has a new ticket, and must not add an event each time.
             if self.is_shared() && !self.demand(guarded, covered, Duration::ZERO)? {
                 return Ok(false);
             }
@@ -421,7 +429,7 @@ impl Timeline {
         }
     }
 
-    /// Gives up every event. The timeline must be settled and take no more work.
+    /// Gives up every event. The timeline must be idle and take no more work.
     pub fn take_events(&self) -> Vec<Arc<RawEvent>> {
         let state = &mut *self.state.lock();
         let recorded = state.events.drain(..).map(|recorded| recorded.event);
