@@ -1,22 +1,36 @@
 //! The plugin's settings and its devices.
 
-use std::ffi::c_int;
-use std::sync::{Arc, OnceLock, RwLock};
+use std::ffi::{c_int, c_uint};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Once, OnceLock};
 
 use offmap::{Config, Error};
 use offmap_protocol::{DeviceChoice, Settings};
 
-use crate::accelerator::Accelerator;
-use crate::engine::{self, Kind};
-use crate::failure::{Failure, Outcome, say};
-use crate::{exit, gomp, loaded, observe, read, write};
+use crate::context::Context;
+use crate::device::PluginDevice;
+use crate::engine::{Kind, cuda};
+use crate::error::{Failure, Outcome, warn};
+use crate::sys::loaded;
+use crate::sys::lock::Mutex;
+use crate::{gomp, observe};
+
+/// libgomp's bits for the clauses of a `requires` directive.
+const UNIFIED_ADDRESS: c_uint = 0x10;
+const REVERSE_OFFLOAD: c_uint = 0x80;
+/// The bits of `unified_shared_memory` and `self_maps`.
+const SHARED_MEMORY: c_uint = 0x20 | 0x400;
+
+type Slot = Mutex<Option<Arc<PluginDevice>>>;
 
 pub struct Plugin {
-    pub settings: Settings,
-    pub config: Config,
-    pub kind: Kind,
-    /// Each device's current life. One that ended at exit stays, since threads may still be in it.
-    lives: Vec<RwLock<Option<Arc<Accelerator>>>>,
+    settings: Settings,
+    config: Config,
+    kind: Kind,
+    /// The devices that are running. One that ended at exit stays, since threads may still be in it.
+    devices: Vec<Slot>,
+    /// This is set once libgomp gives kernels the program's own memory, and maps nothing.
+    pub shares_all_memory: AtomicBool,
 }
 
 static PLUGIN: OnceLock<Plugin> = OnceLock::new();
@@ -25,7 +39,7 @@ static PLUGIN: OnceLock<Plugin> = OnceLock::new();
 pub fn get() -> &'static Plugin {
     PLUGIN.get_or_init(|| {
         Plugin::new().unwrap_or_else(|message| {
-            say(message);
+            warn(message);
             // SAFETY: libgomp holds none of its locks while it first counts devices.
             unsafe { libc::exit(libc::EXIT_FAILURE) }
         })
@@ -36,7 +50,7 @@ fn warn_of_missing_image() {
     let launches = [loaded::OPENMP_LAUNCH, loaded::OPENACC_LAUNCH];
     if let Some(path) = launches.into_iter().find_map(loaded::object_without_image) {
         let path = path.canonicalize().unwrap_or(path);
-        say(format_args!(
+        warn(format_args!(
             "{path:?} holds no offload image for NVIDIA GPUs, so the device cannot run its \
              regions; rebuild it with -foffload=nvptx-none"
         ));
@@ -50,13 +64,13 @@ impl Plugin {
         let host = (Kind::Host, settings.host_devices);
         // This initialises the driver before libgomp registers its exit handler, so the driver is
         // still there when that runs.
-        let (kind, count) = match (settings.device, engine::cuda::device_count) {
+        let (kind, count) = match (settings.device, cuda::device_count) {
             (Some(DeviceChoice::Host), _) => host,
             (choice, count_gpus) => match (count_gpus(), choice) {
                 (Ok(count), _) => (Kind::Cuda, count),
                 (Err(why), Some(DeviceChoice::Auto)) => {
                     gomp::get().debug(format_args!("offmap: {why}"));
-                    say("no GPU found, so using the host device");
+                    warn("no GPU found, so using the host device");
                     host
                 }
                 (Err(why), Some(DeviceChoice::Cuda)) => return Err(why.to_string()),
@@ -66,60 +80,86 @@ impl Plugin {
                 }
             },
         };
-        // A waiting `offmap run` says this itself, and on a GPU the output stays the stock plugin's.
+        // A waiting `offmap run` says this itself, and on a GPU the output stays as it is under GCC's
+        // plugin.
         if kind == Kind::Host && settings.collect.is_none() {
             warn_of_missing_image();
         }
         observe::start(&settings);
-        exit::before_main::watch();
+        offmap_exit::watch_for_exit_before_main();
         Ok(Self {
             settings,
             config,
             kind,
-            lives: (0..count).map(|_| RwLock::default()).collect(),
+            devices: (0..count).map(|_| Slot::default()).collect(),
+            shares_all_memory: AtomicBool::new(false),
         })
     }
 
     pub fn device_count(&self) -> usize {
-        self.lives.len()
+        self.devices.len()
     }
 
-    fn slot(&self, index: c_int) -> Outcome<&RwLock<Option<Arc<Accelerator>>>> {
-        let slot = usize::try_from(index)
-            .ok()
-            .and_then(|index| self.lives.get(index));
+    /// Whether all the devices meet a program's `requires` directives. libgomp acts on a yes.
+    pub fn accept_requirements(&self, required: c_uint) -> bool {
+        let mut offered = match self.kind {
+            Kind::Cuda => UNIFIED_ADDRESS | REVERSE_OFFLOAD,
+            // A kernel's host version would run the inner region on the device's copy of the data.
+            Kind::Host => UNIFIED_ADDRESS,
+        };
+        let reaches_all = |index| self.kind == Kind::Host || cuda::reaches_pageable_memory(index);
+        if required & SHARED_MEMORY != 0
+            && gomp::get().release.can_share_memory()
+            && (0..self.device_count()).all(reaches_all)
+        {
+            offered |= SHARED_MEMORY;
+        }
+        let accepted = required & !offered == 0;
+        (self.shares_all_memory).fetch_or(accepted && required & SHARED_MEMORY != 0, Relaxed);
+        accepted
+    }
+
+    fn slot(&self, index: c_int) -> Outcome<&Slot> {
+        let slot = self.devices.get(index as usize);
         slot.ok_or_else(|| Failure::Refused(format!("there is no device {index}")))
     }
 
-    pub fn accelerator(&self, index: c_int) -> Outcome<Arc<Accelerator>> {
-        Ok(read(self.slot(index)?).clone().ok_or(Error::Closed)?)
+    pub fn device(&self, index: c_int) -> Outcome<Arc<PluginDevice>> {
+        Ok(self.slot(index)?.lock().clone().ok_or(Error::Closed)?)
     }
 
-    pub fn running(&self) -> Vec<Arc<Accelerator>> {
-        self.lives
-            .iter()
-            .filter_map(|slot| read(slot).clone())
-            .collect()
-    }
-
-    pub fn start(&self, index: c_int) -> Outcome<()> {
+    pub fn start(&'static self, index: c_int) -> Outcome<()> {
+        static EXIT_HANDLER: Once = Once::new();
         let slot = self.slot(index)?;
-        exit::prepare();
-        let accelerator = Accelerator::start(self, index as usize)?;
-        let earlier = write(slot).replace(accelerator);
-        drop(earlier);
+        EXIT_HANDLER.call_once(|| offmap_exit::install(|_| self.drain_at_exit()));
+        let context = Context::open(
+            self.kind,
+            index as usize,
+            &self.settings,
+            self.config.clone(),
+        );
+        let device = Arc::new(PluginDevice::new(context?)?);
+        let _earlier = slot.lock().replace(device);
         Ok(())
     }
 
     pub fn stop(&self, index: c_int) -> Outcome<()> {
-        let accelerator = self.accelerator(index)?;
-        exit::catch_up();
-        if exit::has_begun() {
-            accelerator.finish_at_exit();
+        let device = self.device(index)?;
+        offmap_exit::catch_up();
+        if offmap_exit::has_begun() {
+            device.finish_at_exit();
             return Ok(());
         }
-        let outcome = accelerator.shut_down();
-        *write(self.slot(index)?) = None;
+        let outcome = device.shut_down();
+        *self.slot(index)?.lock() = None;
         outcome
+    }
+
+    /// Starts the deadline on all devices before it waits for any, so that they share one.
+    fn drain_at_exit(&self) {
+        let running = self.devices.iter().filter_map(|slot| slot.lock().clone());
+        let running: Vec<_> = running.collect();
+        running.iter().for_each(|device| device.begin_exit());
+        running.iter().for_each(|device| device.drain_at_exit());
     }
 }

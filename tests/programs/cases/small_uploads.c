@@ -1,5 +1,4 @@
-/* The plugin merges a construct's small uploads, and skips those that the device already has.
-   No program can tell.
+/* A construct's scalars reach its kernel and come back, however often it runs and whoever looks.
 
    flags: -fopenacc
 

@@ -11,9 +11,6 @@
 
    case: block_in_use_is_not_handed_out
 
-   case: scalar_that_is_only_read_is_waited_for_but_not_copied_back
-   except: layer
-
    case: small_data_mapped_again_finds_its_old_contents
    except: layer
 
@@ -82,20 +79,6 @@ static void block_in_use_is_not_handed_out(void) {
   CHECK(acc_malloc(LARGE) != large);
   for (int i = 0; i < 10000; i++) CHECK(device_int() != small);
   DOUBLE(hold_device)(0, 0);
-}
-
-static void scalar_that_is_only_read_is_waited_for_but_not_copied_back(void) {
-  int cells[1];
-  volatile int *on_device = acc_create(cells, sizeof cells);
-  uint64_t before = DOUBLE(calls)("cuMemcpyDtoHAsync"), flushes = DOUBLE(calls)("cuStreamSynchronize");
-  for (int step = 1; step <= 40; step++) {
-    int value = step / 2;
-#pragma acc parallel num_gangs(1) copy(value) present(cells) async(1)
-    cells[0] = slowly(value, 1);
-    CHECK(value == step / 2 && *on_device == value);
-  }
-  CHECK(DOUBLE(calls)("cuMemcpyDtoHAsync") - before < 5);
-  CHECK(DOUBLE(calls)("cuStreamSynchronize") - flushes < 5);
 }
 
 static void small_data_mapped_again_finds_its_old_contents(void) {
@@ -222,7 +205,6 @@ static void stalled_device_does_not_stop_the_others(void) {
 CASES(CASE(warm_regions_cost_no_driver_allocation), CASE(block_in_use_is_not_handed_out),
       CASE(drivers_memory_can_be_freed),
       CASE(small_upload_follows_a_download_to_a_pinned_stack),
-      CASE(scalar_that_is_only_read_is_waited_for_but_not_copied_back),
       CASE(small_data_mapped_again_finds_its_old_contents),
       CASE(drain_returns_everything), CASE(abandoned_blocks_are_never_freed),
       CASE(launch_hook_calls_back_on_each_device), CASE(launch_hook_calls_back_on_each_queue),

@@ -3,7 +3,6 @@
 //! The object that holds the image lists them, in the image's order, in its section
 //! `.gnu.offload_funcs`, and lists the variables as address and size in `.gnu.offload_vars`.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -11,23 +10,14 @@ use object::read::elf::ElfFile64;
 use object::{Object, ObjectSection, ReadCache};
 use offmap::Operation;
 
-use super::{Kernel, Launch, Module};
-use crate::failure::{Failure, Outcome};
-use crate::gomp;
-use crate::image::Image;
-use crate::loaded::{bias_at, file_at};
+use super::kernel::{Kernel, Launch, Module};
+use crate::error::{Failure, Outcome};
+use crate::gomp::{self, image::Image};
+use crate::sys::loaded::{bias_at, file_at};
+use crate::sys::thread::IN_KERNEL;
 
 /// Marks the size of a `link` variable, whose device side is only a pointer to its mapping.
 const LINK: usize = 1 << (usize::BITS - 1);
-
-thread_local! {
-    static IN_KERNEL: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Whether this thread is running a kernel, or the host's part of one.
-pub fn is_in_kernel() -> bool {
-    IN_KERNEL.get() || crate::runtime::reverse::is_serving()
-}
 
 /// The object's tables of kernels and of variables.
 fn tables(image: &Image) -> Result<[Vec<usize>; 2], Box<dyn std::error::Error>> {
@@ -39,10 +29,7 @@ fn tables(image: &Image) -> Result<[Vec<usize>; 2], Box<dyn std::error::Error>> 
     let file = ReadCache::new(file);
     let elf = ElfFile64::<object::Endianness, _>::parse(&file)?;
     let table = |name| {
-        let Some(section) = elf
-            .section_by_name(name)
-            .filter(|section| section.size() > 0)
-        else {
+        let Some(section) = elf.section_by_name(name).filter(|found| found.size() > 0) else {
             return Ok(Vec::new());
         };
         let (start, size) = (bias + section.address() as usize, section.size() as usize);
@@ -50,20 +37,17 @@ fn tables(image: &Image) -> Result<[Vec<usize>; 2], Box<dyn std::error::Error>> 
         if !is_loaded(start) || !is_loaded(start + size - 1) || start % align_of::<usize>() != 0 {
             return Err("its file has changed since it was loaded");
         }
+        let count = size / size_of::<usize>();
         // SAFETY: the section is mapped and aligned, and the loader has relocated its words.
-        Ok(
-            unsafe { std::slice::from_raw_parts(start as *const usize, size / size_of::<usize>()) }
-                .to_vec(),
-        )
+        Ok(unsafe { std::slice::from_raw_parts(start as *const usize, count) }.to_vec())
     };
     Ok([table(".gnu.offload_funcs")?, table(".gnu.offload_vars")?])
 }
 
 pub fn load(image: &Image) -> Outcome<Module> {
     let refuse = |why: &dyn std::fmt::Display| {
-        Failure::Refused(format!(
-            "the host device cannot find this program's kernels: {why}"
-        ))
+        let what = "the host device cannot find this program's kernels";
+        Failure::Refused(format!("{what}: {why}"))
     };
     let [functions, variables] = tables(image).map_err(|why| refuse(&why))?;
     if (functions.len(), variables.len()) != (image.kernels.len(), 2 * image.variables.len()) {
@@ -74,21 +58,14 @@ pub fn load(image: &Image) -> Outcome<Module> {
         0 => pair[0] as u64..(pair[0] + pair[1]) as u64,
         _ => cell.as_ptr() as u64..cell.as_ptr() as u64 + 8,
     };
-    let turns = Arc::default();
-    let kernel = |(kernel, function)| Kernel::new(kernel, function, &turns);
+    let order = Arc::default();
+    let kernel = |(&(name, dims), function)| Kernel::new(name, dims, function, &order);
     Ok(Module {
         key: image.key,
-        kernels: image
-            .kernels
-            .iter()
-            .copied()
-            .zip(functions)
-            .map(kernel)
-            .collect(),
+        kernels: image.kernels.iter().zip(functions).map(kernel).collect(),
         variables: variables.chunks_exact(2).zip(&cells).map(extent).collect(),
-        icvs: 0..0,
-        handle: 0,
         _cells: cells,
+        ..Module::default()
     })
 }
 
@@ -103,12 +80,8 @@ pub fn launch(operation: &mut Operation, kernel: &Kernel, launch: Launch) -> Out
                 Launch::OpenAcc { array, .. } => {
                     std::mem::transmute::<usize, unsafe extern "C" fn(u64)>(function)(array);
                 }
-                Launch::OpenMp {
-                    variables,
-                    thread_limit,
-                    ..
-                } => {
-                    gomp::get().run_on_host(function, variables, thread_limit);
+                Launch::OpenMp(region) => {
+                    gomp::get().run_on_host(function, region.variables, region.thread_limit);
                 }
             }
         }

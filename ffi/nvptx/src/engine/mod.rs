@@ -1,26 +1,25 @@
-//! What runs the kernels: the CUDA driver, or the host.
+//! What runs the kernels: a GPU, or the host.
 
 pub mod cuda;
-pub mod host;
-mod link;
+mod host;
+mod kernel;
+mod order;
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use offmap::backend::host::Host;
-use offmap::{Device, Operation};
+use offmap::{Config, Device, Operation};
 use offmap_protocol::Settings;
 
 use self::cuda::Gpu;
-use crate::failure::Outcome;
-use crate::geometry::{Dims, Occupancy};
-use crate::image::Image;
-use crate::lock;
-use crate::openmp::Turns;
-use crate::plugin::Plugin;
-use crate::ptx::Slots;
+pub use self::kernel::{Kernel, Launch, Module, RegionLaunch, STACK_BYTES};
+pub use self::order::LaunchSize;
+use crate::error::Outcome;
+use crate::gomp::geometry::{Occupancy, WARP};
+use crate::gomp::image::Image;
+use crate::sys::lock::Mutex;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -28,184 +27,108 @@ pub enum Kind {
     Host,
 }
 
-/// A kernel of a loaded image. libgomp holds a pointer to it until the image is unloaded.
-pub struct Kernel {
-    pub symbol: CString,
-    /// Its name for a person.
-    pub label: Arc<str>,
-    /// The dimensions that the compiler fixed.
-    pub dims: Dims,
-    pub max_threads: u32,
-    /// The arguments that it is known to read and never to write.
-    pub only_reads: Slots,
-    /// Shared by the kernels of an image.
-    pub turns: Arc<Turns>,
-    /// A `CUfunction`, or the address of the host version.
-    function: usize,
-    registers: u32,
-    /// The last occupancy found, packed with the limit it was found for; 0 before that.
-    occupancy: AtomicU64,
-}
-
-impl Kernel {
-    fn new((symbol, dims): (&CStr, Dims), function: usize, turns: &Arc<Turns>) -> Self {
-        Self {
-            symbol: symbol.into(),
-            label: offmap_protocol::kernel_name(&symbol.to_string_lossy()).into(),
-            dims,
-            max_threads: 1024,
-            only_reads: Slots::default(),
-            turns: turns.clone(),
-            function,
-            registers: 1,
-            occupancy: AtomicU64::new(0),
-        }
-    }
-}
-
-/// A loaded image.
-pub struct Module {
-    pub key: usize,
-    pub kernels: Vec<Kernel>,
-    pub variables: Vec<Range<u64>>,
-    /// Where libgomp writes the device's number and other ICVs; empty if the image has no use
-    /// for them.
-    pub icvs: Range<u64>,
-    /// A `CUmodule`; 0 on the host.
-    pub handle: usize,
-    /// On the host, the cells that stand in for the pointers of `link` variables.
-    _cells: Box<[AtomicU64]>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Launch {
-    OpenAcc {
-        dims: Dims,
-        array: u64,
-    },
-    OpenMp {
-        teams: u32,
-        threads: u32,
-        /// As the program gave it; 0 for none.
-        thread_limit: u32,
-        variables: u64,
-        stacks: u64,
-    },
-}
-
-pub enum Engine {
-    Cuda(Gpu),
-    Host,
+pub struct Engine {
+    /// This is `None` on the host device.
+    gpu: Option<Gpu>,
+    modules: Mutex<Vec<Arc<Module>>>,
 }
 
 impl Engine {
-    pub fn open(plugin: &Plugin, index: usize) -> Outcome<(Device, Self)> {
-        let config = plugin.config.clone();
-        Ok(match plugin.kind {
-            Kind::Cuda => {
-                let (backend, gpu) = Gpu::open(index)?;
-                (Device::new(backend, config)?, Self::Cuda(gpu))
-            }
-            Kind::Host => {
-                let backend = Host::new(plugin.settings.host_capacity());
-                (
-                    Device::new(backend.lazy(plugin.settings.check), config)?,
-                    Self::Host,
-                )
-            }
-        })
+    pub fn open(
+        kind: Kind,
+        index: usize,
+        settings: &Settings,
+        config: Config,
+    ) -> Outcome<(Device, Self)> {
+        let (device, gpu) = if kind == Kind::Cuda {
+            let (backend, gpu) = Gpu::open(index)?;
+            (Device::new(backend, config)?, Some(gpu))
+        } else {
+            let backend = Host::new(settings.host_capacity()).lazy(settings.check);
+            (Device::new(backend, config)?, None)
+        };
+        let modules = Mutex::default();
+        Ok((device, Self { gpu, modules }))
     }
 
+    /// The GPU, for what the host device has no counterpart of.
     pub fn gpu(&self) -> Option<&Gpu> {
-        match self {
-            Self::Cuda(gpu) => Some(gpu),
-            Self::Host => None,
-        }
+        self.gpu.as_ref()
     }
 
-    pub fn kind(&self) -> Kind {
-        self.gpu().map_or(Kind::Host, |_| Kind::Cuda)
+    /// Whether streams are CUDA's, so that there is a default stream and a program can share them.
+    pub fn has_cuda_streams(&self) -> bool {
+        self.gpu.is_some()
+    }
+
+    /// Whether an OpenMP launch has to bring a soft stack for each of its threads.
+    pub fn has_soft_stacks(&self) -> bool {
+        self.gpu.is_some()
+    }
+
+    /// Whether the device's memory is the process's own. The CPU can then write to blocks, and a
+    /// declared variable is the host's variable.
+    pub fn uses_host_memory(&self) -> bool {
+        self.gpu.is_none()
     }
 
     pub fn name(&self) -> &CStr {
         self.gpu().map_or(c"offmap host device", |gpu| &gpu.name)
     }
 
-    /// Makes the device's context current and leaves it so, as programs that mix in CUDA expect.
-    pub fn attach_thread(&self) -> Outcome<()> {
-        self.gpu().map_or(Ok(()), Gpu::attach_thread)
+    pub fn load(&self, image: &Image, settings: &Settings) -> Outcome<Arc<Module>> {
+        let module = Arc::new(match &self.gpu {
+            Some(gpu) => gpu.load(image, settings)?,
+            None => host::load(image)?,
+        });
+        self.modules.lock().push(module.clone());
+        Ok(module)
     }
 
-    pub fn leave_thread(&self) {
-        self.gpu().inspect(|gpu| gpu.leave_thread());
+    /// Unloads an image. No work may be left that uses it.
+    pub fn unload(&self, key: usize) -> Outcome<()> {
+        let module = self.modules.lock().extract_if(.., |m| m.key == key).next();
+        let loaded = self.gpu().zip(module);
+        loaded.map_or(Ok(()), |(gpu, module)| gpu.unload(&module))
     }
 
-    /// Delivers what completed kernels printed.
-    pub fn flush_output(&self) -> Outcome<()> {
-        self.gpu().map_or(Ok(()), Gpu::flush_output)
-    }
-
-    pub fn load(&self, image: &Image, settings: &Settings) -> Outcome<Module> {
-        match self {
-            Self::Cuda(gpu) => gpu.load(image, settings),
-            Self::Host => host::load(image),
-        }
-    }
-
-    /// No work may be left that uses the module.
-    pub fn unload(&self, module: &Module) -> Outcome<()> {
-        self.gpu().map_or(Ok(()), |gpu| gpu.unload(module))
-    }
-
-    /// No work may be left.
+    /// Gives back all that the engine has from the driver. No work may be left. The kernels' records
+    /// stay, because other threads may still have pointers to them.
     pub fn close(&self) {
-        self.gpu().inspect(|gpu| gpu.close());
+        if let Some(gpu) = &self.gpu {
+            let modules = self.modules.lock().clone();
+            // Errors from teardown help nobody.
+            modules.iter().for_each(|module| drop(gpu.unload(module)));
+            gpu.close();
+        }
     }
 
     /// The variable or the driver's allocation that holds `address`.
-    pub fn extent(
-        &self,
-        address: u64,
-        modules: &Mutex<Vec<Arc<Module>>>,
-    ) -> Outcome<Option<Range<u64>>> {
-        match self {
-            Self::Cuda(gpu) => gpu.extent(address),
-            Self::Host => {
-                let modules = lock(modules);
-                let mut variables = modules.iter().flat_map(|module| &module.variables);
-                Ok(variables
-                    .find(|variable| variable.contains(&address))
-                    .cloned())
-            }
+    pub fn extent(&self, address: u64) -> Outcome<Option<Range<u64>>> {
+        if let Some(gpu) = &self.gpu {
+            return Ok(gpu.extent(address)?);
         }
+        let modules = self.modules.lock();
+        let mut variables = modules.iter().flat_map(|module| &module.variables);
+        Ok(variables.find(|range| range.contains(&address)).cloned())
     }
 
-    /// `limit` bounds the threads in a block, unless it is 0.
-    pub fn occupancy(&self, kernel: &Kernel, limit: u32) -> Outcome<Occupancy> {
-        match self {
-            Self::Cuda(gpu) => gpu.occupancy(kernel, limit),
-            Self::Host => Ok(Occupancy {
-                blocks: 1,
-                threads: 32,
-            }),
-        }
+    /// The launch that best fills the device. `limit` bounds the threads in a block, unless it is 0.
+    pub fn occupancy(&self, kernel: &Kernel, limit: u32) -> offmap::Result<Occupancy> {
+        let (blocks, threads) = (1, WARP);
+        let on_host = Ok(Occupancy { blocks, threads });
+        (self.gpu()).map_or(on_host, |gpu| gpu.occupancy(kernel, limit))
     }
 
     /// How many blocks of `threads` the device's registers hold at once.
     pub fn resident_blocks(&self, kernel: &Kernel, threads: u32) -> u32 {
-        self.gpu()
-            .map_or(1, |gpu| gpu.resident_blocks(kernel, threads))
+        (self.gpu()).map_or(1, |gpu| gpu.resident_blocks(kernel, threads))
     }
 
-    pub fn launch(
-        &self,
-        operation: &mut Operation,
-        kernel: &Kernel,
-        launch: Launch,
-    ) -> Outcome<()> {
-        match self {
-            Self::Cuda(gpu) => gpu.launch(operation.raw(), kernel, launch),
-            Self::Host => host::launch(operation, kernel, launch),
+    pub fn launch(&self, on: &mut Operation, kernel: &Kernel, launch: Launch) -> Outcome<()> {
+        match &self.gpu {
+            Some(gpu) => Ok(gpu.launch(on, kernel, launch)?),
+            None => host::launch(on, kernel, launch),
         }
     }
 }

@@ -4,32 +4,26 @@ use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
-use std::sync::Mutex;
 
-use super::attach;
+use super::boundary::{attach, guard, print, succeeds};
 use crate::engine::Module;
-use crate::failure::{Outcome, guard, print, say, succeeds};
-use crate::image::{self, Image};
-use crate::{exit, gomp, lock, plugin, requirements};
+use crate::error::{Failure, Outcome, catch_panic, warn};
+use crate::gomp::image::{self, Image};
+use crate::sys::lock::Mutex;
+use crate::{gomp, plugin};
 
 const TYPE_NVPTX: c_int = 5;
 const OPENMP_AND_OPENACC: c_uint = 4 | 8;
 
-/// An entry of the table that `load_image` returns.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct AddressPair(u64, u64);
+/// The start and the end of an entry of the table that `load_image` returns.
+type AddressPair = [u64; 2];
 
 /// libgomp refuses the plugin unless this is its own number, which 0 never is.
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_version() -> c_uint {
-    match gomp::connect() {
-        Ok(libgomp) => libgomp.release.interface_version(),
-        Err(why) => {
-            say(why);
-            0
-        }
-    }
+    let libgomp = catch_panic(|| gomp::connect().map_err(Failure::Refused));
+    let version = libgomp.map(|libgomp| libgomp.release.interface_version());
+    version.inspect_err(|why| warn(why)).unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
@@ -50,16 +44,19 @@ pub extern "C" fn GOMP_OFFLOAD_get_caps() -> c_uint {
 /// -1 means that there are devices, but none that meets the program's `requires` directives.
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_get_num_devices(requires: MaybeUninit<c_uint>) -> c_int {
-    let requires = match gomp::get().release.passes_requirements() {
-        // SAFETY: this release passes the argument.
-        true => unsafe { requires.assume_init() },
-        false => 0,
-    };
-    match plugin::get().device_count() {
-        0 => 0,
-        _ if !requirements::accept(plugin::get(), requires) => -1,
-        count => count as c_int,
-    }
+    let count = catch_panic(|| {
+        let requires = match gomp::get().release.passes_requirements() {
+            // SAFETY: this release passes the argument.
+            true => unsafe { requires.assume_init() },
+            false => 0,
+        };
+        Ok(match plugin::get().device_count() {
+            0 => 0,
+            _ if !plugin::get().accept_requirements(requires) => -1,
+            count => count as c_int,
+        })
+    });
+    count.inspect_err(|why| warn(why)).unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
@@ -69,29 +66,29 @@ pub extern "C" fn GOMP_OFFLOAD_init_device(index: c_int) -> bool {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_fini_device(index: c_int) -> bool {
-    exit::is_forked() || succeeds(|| plugin::get().stop(index))
+    offmap_exit::is_forked() || succeeds(|| plugin::get().stop(index))
 }
 
 /// libgomp keeps the text for good. Given null, it makes up a name from the device's number.
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_get_uid(index: c_int) -> *mut c_char {
-    let accelerator = guard(|| plugin::get().accelerator(index)).ok();
-    let text = accelerator.and_then(|accelerator| accelerator.engine.gpu()?.unique_id());
-    let text = text.and_then(|text| CString::new(text).ok());
+    let text = guard(|| {
+        let device = plugin::get().device(index)?;
+        Ok(device.context.engine.gpu().and_then(|gpu| gpu.unique_id()))
+    });
+    let text = text.ok().flatten().and_then(|text| CString::new(text).ok());
     text.map_or(null_mut(), CString::into_raw)
 }
 
-/// Kernels, variables, and last the ICVs.
+/// The table that libgomp expects: the kernels, the variables, and last the control variables.
 fn address_table(module: &Module) -> Vec<AddressPair> {
     let handles = module
         .kernels
         .iter()
-        .map(|kernel| std::ptr::from_ref(kernel) as u64);
+        .map(|kernel| &raw const *kernel as u64);
     let ranges = handles.map(|handle| handle..handle + 1);
     let ranges = ranges.chain(module.variables.iter().chain([&module.icvs]).cloned());
-    ranges
-        .map(|range| AddressPair(range.start, range.end))
-        .collect()
+    ranges.map(|range| [range.start, range.end]).collect()
 }
 
 /// A copy of a table that is not empty, in memory that libgomp can `free`.
@@ -125,27 +122,30 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_load_image(
             true => unsafe { reverse.assume_init() },
             false => null_mut(),
         };
+        let has_indirect = release.has_indirect_functions();
         // SAFETY: such a release passes null or the host's side of the image's list.
         let indirect = unsafe {
-            let start = release
-                .has_indirect_functions()
-                .then(|| indirect.assume_init());
+            let start = has_indirect.then(|| indirect.assume_init());
             let start = start.filter(|start| !start.is_null());
             start.map_or(&[][..], |start| image::array(start, image.indirect_count))
         };
-        let accelerator = attach(index)?;
+        let device = attach(index)?;
+        let context = &device.context;
         let load = || {
-            let module = accelerator.load(&image)?;
+            let module = context.engine.load(&image, &context.settings)?;
             if !reverse.is_null() {
-                let addresses = accelerator.allow_reverse_offload(&module)?;
+                let addresses = device.regions.reverse.connect(context, &module)?;
+                if addresses.is_some() {
+                    device.copies.allow_reverse_offload()?;
+                }
                 let addresses = addresses.as_deref().map_or(Ok(null_mut()), for_libgomp)?;
                 // SAFETY: libgomp passed a place for this table.
                 unsafe { reverse.write(addresses) };
             }
-            accelerator.start_runtime(&module, indirect)?;
-            Ok(address_table(&module))
+            device.runtimes.start(&module, indirect)?;
+            Outcome::Ok(address_table(&module))
         };
-        let pairs = accelerator.waited(load())?;
+        let pairs = context.fail_on_fault(load())?;
         // SAFETY: libgomp passes a place for the table.
         unsafe { table.write(for_libgomp(&pairs)?) };
         Ok(pairs.len() as c_int)
@@ -160,12 +160,8 @@ pub extern "C" fn GOMP_OFFLOAD_unload_image(
     _: c_uint,
     descriptor: *const c_void,
 ) -> bool {
-    if !exit::is_forked() {
-        succeeds(|| {
-            plugin::get()
-                .accelerator(index)?
-                .unload(descriptor as usize)
-        });
+    if !offmap_exit::is_forked() {
+        succeeds(|| plugin::get().device(index)?.unload(descriptor as usize));
     }
     true
 }
@@ -173,7 +169,7 @@ pub extern "C" fn GOMP_OFFLOAD_unload_image(
 /// The address of a copy of `text` that outlives `acc_shutdown`.
 fn lasting(text: &CStr) -> usize {
     static TEXTS: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
-    let mut texts = lock(&TEXTS);
+    let mut texts = TEXTS.lock();
     texts.insert(text.into());
     texts.get(text).map_or(0, |text| text.as_ptr() as usize)
 }
@@ -187,14 +183,15 @@ pub extern "C" fn GOMP_OFFLOAD_openacc_get_property(index: c_int, property: c_in
     const VENDOR: c_int = 0x1_0002;
     const DRIVER: c_int = 0x1_0003;
     let answer = guard(|| {
-        let Ok(accelerator) = plugin::get().accelerator(index) else {
+        let Ok(running) = plugin::get().device(index) else {
             return Ok(0);
         };
-        let (device, gpu) = (&accelerator.device, accelerator.engine.gpu());
+        let (device, engine) = (&running.context.device, &running.context.engine);
+        let gpu = engine.gpu();
         Ok(match property {
             MEMORY => device.total_memory() as usize,
             FREE_MEMORY => device.available_memory()? as usize,
-            NAME => lasting(accelerator.engine.name()),
+            NAME => lasting(engine.name()),
             VENDOR => gpu.map_or(c"offmap", |_| c"Nvidia").as_ptr() as usize,
             DRIVER => lasting(gpu.map_or(c"offmap", |gpu| &gpu.driver_version)),
             _ => 0,

@@ -4,8 +4,8 @@ use std::ffi::{c_char, c_int};
 
 use static_assertions::const_assert_eq;
 
-use super::attach;
-use crate::failure::or_exit;
+use super::boundary::{attach, or_exit};
+use crate::error::catch_panic;
 use crate::interop::Interop;
 use crate::interop::properties::{self, Handles, Runtime, Value};
 
@@ -35,7 +35,8 @@ impl Object {
         code: Option<&mut c_int>,
         read: fn(Value) -> Result<T, c_int>,
     ) -> Option<T> {
-        let value = read(Value::of(property, self.device_number, self.handles()));
+        let value = || Ok(Value::of(property, self.device_number, self.handles()));
+        let value = read(catch_panic(value).unwrap_or(Value::Absent));
         if let Some(code) = code {
             *code = *value.as_ref().err().unwrap_or(&properties::SUCCESS);
         }
@@ -52,19 +53,19 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_interop(
     preferences: *const u8,
 ) {
     or_exit(|| {
-        let accelerator = attach(index)?;
+        let device = attach(index)?;
         if action == INIT {
             let places = (0..).take_while(|_| !preferences.is_null());
             // SAFETY: `preferred` reads no further than the byte that ends the list.
             let runtime = Runtime::preferred(places.map(|i| unsafe { *preferences.add(i) }));
-            let interop = Interop::new(&accelerator, runtime, with_stream)?;
+            let interop = Interop::new(&device.context, runtime, with_stream)?;
             // SAFETY: the object is new, so no other thread has it.
             unsafe { (*object).interop = Some(Box::new(interop)) };
             return Ok(());
         }
         // SAFETY: libgomp passes an object that was initialised above.
         if let Some(interop) = unsafe { &(*object).interop } {
-            interop.wait(&accelerator)?;
+            interop.wait(&device.context)?;
         }
         if action == DESTROY {
             // SAFETY: libgomp frees the object next, so no other thread uses it.
@@ -107,5 +108,6 @@ pub extern "C" fn GOMP_OFFLOAD_get_interop_type_desc(
     object: &Object,
     property: c_int,
 ) -> *const c_char {
-    properties::type_name(property, object.handles()).as_ptr()
+    let name = catch_panic(|| Ok(properties::type_name(property, object.handles())));
+    name.map_or(std::ptr::null(), |name| name.as_ptr())
 }

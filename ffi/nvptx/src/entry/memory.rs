@@ -5,11 +5,12 @@ use std::ptr::null_mut;
 
 use offmap::Error;
 
-use super::attach;
+use super::boundary::{attach, guard, print, succeeds};
 use crate::data::Transfer;
-use crate::failure::{Failure, guard, print, succeeds, succeeds_in_construct};
-use crate::queue::{self, Queue};
-use crate::{exit, plugin};
+use crate::error::Failure;
+use crate::plugin;
+use crate::queues::Queue;
+use crate::sys::thread::IN_CALLBACK;
 
 /// An address for a block that will never be touched, because every use of the device fails.
 fn placeholder() -> *mut c_void {
@@ -22,12 +23,12 @@ pub extern "C" fn GOMP_OFFLOAD_alloc(index: c_int, bytes: usize) -> *mut c_void 
     if bytes == 0 {
         return null_mut();
     }
-    match guard(|| attach(index)?.alloc(bytes)) {
+    match guard(|| attach(index)?.blocks.alloc(bytes)) {
         Ok(address) => address as *mut c_void,
         // A null would end the program, which only a wait may do after a fault, and which only one
         // thread may do.
         Err(Failure::Device(Error::Fault { .. })) => placeholder(),
-        Err(_) if exit::is_bystander() => placeholder(),
+        Err(_) if offmap_exit::other_thread_is_exiting() => placeholder(),
         Err(failure) => {
             print(&failure);
             null_mut()
@@ -37,27 +38,19 @@ pub extern "C" fn GOMP_OFFLOAD_alloc(index: c_int, bytes: usize) -> *mut c_void 
 
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_free(index: c_int, address: *mut c_void) -> bool {
-    if exit::is_forked() || address == placeholder() {
+    if offmap_exit::is_forked() || address == placeholder() {
         return true;
     }
-    let freed = succeeds_in_construct(|| {
-        let accelerator = plugin::get().accelerator(index);
-        match accelerator.and_then(|accelerator| accelerator.free(address as u64)) {
+    let freed = succeeds(|| {
+        let device = plugin::get().device(index);
+        match device.and_then(|device| device.blocks.free(address as u64)) {
             // Fini has dealt with every block.
             Err(Failure::Device(Error::Closed)) => Ok(()),
             outcome => outcome,
         }
     });
     // From a callback, libgomp would answer a failure by releasing a lock that it may not hold.
-    freed || queue::is_in_callback()
-}
-
-fn transfer(host: *const c_void, device: *const c_void, len: usize) -> Transfer {
-    Transfer {
-        host: host.cast_mut().cast(),
-        device: device as u64,
-        len,
-    }
+    freed || IN_CALLBACK.get()
 }
 
 #[unsafe(no_mangle)]
@@ -67,8 +60,9 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_host2dev(
     from: *const c_void,
     len: usize,
 ) -> bool {
+    let copy = Transfer::new(from, to, len);
     // SAFETY: libgomp passes readable host memory.
-    succeeds_in_construct(|| unsafe { attach(index)?.upload(transfer(from, to, len), None) })
+    succeeds(|| unsafe { attach(index)?.copies.upload(copy, None) })
 }
 
 #[unsafe(no_mangle)]
@@ -78,8 +72,9 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_dev2host(
     from: *const c_void,
     len: usize,
 ) -> bool {
+    let copy = Transfer::new(to, from, len);
     // SAFETY: libgomp passes writable host memory.
-    succeeds(|| unsafe { attach(index)?.download(transfer(to, from, len), None) })
+    succeeds(|| unsafe { attach(index)?.copies.download(copy, None) })
 }
 
 #[unsafe(no_mangle)]
@@ -89,7 +84,11 @@ pub extern "C" fn GOMP_OFFLOAD_dev2dev(
     from: *const c_void,
     len: usize,
 ) -> bool {
-    succeeds(|| attach(index)?.copy(to as u64, from as u64, len, None))
+    succeeds(|| {
+        attach(index)?
+            .copies
+            .copy(to as u64, from as u64, len, None)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -99,7 +98,7 @@ pub extern "C" fn GOMP_OFFLOAD_memset(
     value: c_int,
     len: usize,
 ) -> bool {
-    succeeds(|| attach(index)?.fill(to as u64, value as u8, len))
+    succeeds(|| attach(index)?.copies.fill(to as u64, value as u8, len))
 }
 
 #[unsafe(no_mangle)]
@@ -110,8 +109,9 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_openacc_async_host2dev(
     len: usize,
     queue: &Queue,
 ) -> bool {
+    let copy = Transfer::new(from, to, len);
     // SAFETY: libgomp passes host memory that is readable until the copy has been waited for.
-    succeeds_in_construct(|| unsafe { attach(index)?.upload(transfer(from, to, len), Some(queue)) })
+    succeeds(|| unsafe { attach(index)?.copies.upload(copy, Some(queue)) })
 }
 
 #[unsafe(no_mangle)]
@@ -122,8 +122,9 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_openacc_async_dev2host(
     len: usize,
     queue: &Queue,
 ) -> bool {
+    let copy = Transfer::new(to, from, len);
     // SAFETY: libgomp passes host memory that is writable until the copy has been waited for.
-    succeeds(|| unsafe { attach(index)?.download(transfer(to, from, len), Some(queue)) })
+    succeeds(|| unsafe { attach(index)?.copies.download(copy, Some(queue)) })
 }
 
 #[unsafe(no_mangle)]
@@ -134,5 +135,9 @@ pub extern "C" fn GOMP_OFFLOAD_openacc_async_dev2dev(
     len: usize,
     queue: &Queue,
 ) -> bool {
-    succeeds(|| attach(index)?.copy(to as u64, from as u64, len, Some(queue)))
+    succeeds(|| {
+        attach(index)?
+            .copies
+            .copy(to as u64, from as u64, len, Some(queue))
+    })
 }

@@ -7,15 +7,14 @@ use std::sync::Arc;
 use offmap::Error;
 use smallvec::SmallVec;
 
-use super::attach;
-use crate::accelerator::Accelerator;
+use super::boundary::{attach, guard, or_exit, print, succeeds};
+use crate::device::PluginDevice;
 use crate::engine::Kernel;
-use crate::failure::{
-    Failure, Outcome, answer, guard, or_exit, print, succeeds, succeeds_in_construct,
-};
-use crate::openacc::Array;
-use crate::queue::{Ask, Progress, Queue};
-use crate::{exit, gomp, plugin};
+use crate::engine::cuda::Gpu;
+use crate::error::{Failure, Outcome};
+use crate::launch::openacc::{self, Array};
+use crate::queues::Queue;
+use crate::{gomp, plugin};
 
 /// A thread's data is its device's index plus one, so there is nothing to free or to go stale.
 #[unsafe(no_mangle)]
@@ -26,55 +25,13 @@ pub extern "C" fn GOMP_OFFLOAD_openacc_create_thread_data(index: c_int) -> *mut 
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_openacc_destroy_thread_data(_: *mut c_void) {}
 
-fn this_threads_device() -> Outcome<Arc<Accelerator>> {
-    let index = (gomp::get().thread_data() as usize).checked_sub(1);
-    plugin::get().accelerator(index.ok_or(Error::Closed)? as c_int)
-}
-
-/// The arguments of both `exec` functions.
-struct Exec<'a> {
-    kernel: &'a Kernel,
-    count: usize,
-    host: *const usize,
-    device: *const usize,
-    dims: &'a [u32; 3],
-    /// libgomp's record of the construct's mappings.
-    mappings: *const u64,
-}
-
-impl Exec<'_> {
-    /// # Safety
-    ///
-    /// The fields are as libgomp passed them.
-    unsafe fn on(self, accelerator: &Accelerator, queue: Option<&Queue>) -> Outcome<()> {
-        let mut bytes = SmallVec::<[u8; 256]>::new();
-        let array = if gomp::get().release.uploads_arguments() {
-            Array::OnDevice {
-                address: self.device as u64,
-                bytes: self.count * size_of::<usize>(),
-            }
-        } else {
-            for i in 0..self.count {
-                // SAFETY: both are host arrays of `count` words. A value is passed as its own word.
-                let word = match unsafe { *self.device.add(i) } {
-                    // SAFETY: as above.
-                    0 => unsafe { *self.host.add(i) },
-                    address => address,
-                };
-                bytes.extend_from_slice(&word.to_ne_bytes());
-            }
-            Array::OnHost(&bytes)
-        };
-        let own = match array {
-            // The array is at the head of the construct's block.
-            Array::OnDevice { address, .. } => address,
-            // SAFETY: in libgomp 12 the record's fifth word is the block that it will free, or 0.
-            Array::OnHost(_) => unsafe {
-                self.mappings.as_ref().map_or(0, |_| *self.mappings.add(4))
-            },
-        };
-        accelerator.exec(self.kernel, array, (*self.dims).into(), own, queue)
-    }
+/// The device of `queue`, or else this thread's. Holding it keeps its queues alive.
+fn device_of(queue: Option<&Queue>) -> Outcome<Arc<PluginDevice>> {
+    let index = match queue {
+        Some(queue) => Some(queue.context.index),
+        None => (gomp::get().thread_data() as usize).checked_sub(1),
+    };
+    plugin::get().device(index.ok_or(Error::Closed)? as c_int)
 }
 
 #[unsafe(no_mangle)]
@@ -84,18 +41,10 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_openacc_exec(
     host: *const usize,
     device: *const usize,
     dims: &[u32; 3],
-    mappings: *const u64,
+    _mappings: usize,
 ) {
-    let exec = Exec {
-        kernel,
-        count,
-        host,
-        device,
-        dims,
-        mappings,
-    };
     // SAFETY: these are libgomp's arguments.
-    or_exit(|| unsafe { exec.on(&*this_threads_device()?, None) });
+    or_exit(|| unsafe { exec(kernel, count, [host, device], dims, None) });
 }
 
 #[unsafe(no_mangle)]
@@ -105,27 +54,42 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_openacc_async_exec(
     host: *const usize,
     device: *const usize,
     dims: &[u32; 3],
-    mappings: *const u64,
+    _mappings: usize,
     queue: &Queue,
 ) {
-    let exec = Exec {
-        kernel,
-        count,
-        host,
-        device,
-        dims,
-        mappings,
-    };
     // SAFETY: these are libgomp's arguments.
-    or_exit(|| unsafe { exec.on(&*queue.accelerator()?, Some(queue)) });
+    or_exit(|| unsafe { exec(kernel, count, [host, device], dims, Some(queue)) });
+}
+
+/// # Safety
+///
+/// The arguments are those that libgomp passed to one of the two `exec` functions.
+unsafe fn exec(
+    kernel: &Kernel,
+    count: usize,
+    [host, device]: [*const usize; 2],
+    dims: &[u32; 3],
+    queue: Option<&Queue>,
+) -> Outcome<()> {
+    let queues = &device_of(queue)?.queues;
+    let launch = |array| openacc::exec(queues, kernel, array, (*dims).into(), queue);
+    if gomp::get().release.uploads_arguments() {
+        return launch(Array::OnDevice(device as u64));
+    }
+    // SAFETY: both are host arrays of `count` words. A value is passed as its own word.
+    let word = |i| match unsafe { *device.add(i) } {
+        // SAFETY: as above.
+        0 => unsafe { *host.add(i) },
+        address => address,
+    };
+    let bytes: SmallVec<[u8; 256]> = (0..count).flat_map(|i| word(i).to_ne_bytes()).collect();
+    launch(Array::OnHost(&bytes))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_openacc_async_construct(index: c_int) -> *const Queue {
-    let queue = guard(|| Ok(Queue::create(&plugin::get().accelerator(index)?)));
-    queue
-        .inspect_err(print)
-        .map_or(null(), |queue| Arc::as_ptr(&queue))
+    let queue = guard(|| Ok(Arc::as_ptr(&plugin::get().device(index)?.queues.create())));
+    queue.inspect_err(print).unwrap_or(null())
 }
 
 /// `fini_device` always follows, and deals with all queues under one deadline.
@@ -134,43 +98,33 @@ pub extern "C" fn GOMP_OFFLOAD_openacc_async_destruct(_: *const Queue) -> bool {
     true
 }
 
-/// Polls and waits share this one copy of the code.
-#[inline(never)]
-fn ask(queue: &Queue, how: Ask) -> Outcome<Progress> {
-    guard(|| match queue.ask(how) {
-        // After fini there is nothing left to wait for.
-        Err(Failure::Device(Error::Closed)) => Ok(Progress::Idle),
+/// Polls a queue or waits for it. After fini there is nothing left to wait for, so the answer is
+/// then `idle`.
+fn unless_closed<T>(queue: &Queue, ask: fn(&Queue) -> Outcome<T>, idle: T) -> Outcome<T> {
+    match device_of(Some(queue)).and_then(|_device| ask(queue)) {
+        Err(Failure::Device(Error::Closed)) => Ok(idle),
         outcome => outcome,
-    })
+    }
 }
 
-/// 1 for idle and 0 for busy. libgomp would take -1 for idle.
+/// The answer is 1 for idle and 0 for busy. libgomp would take -1 for idle.
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_openacc_async_test(queue: &Queue) -> c_int {
-    let idle = ask(queue, Ask::Poll).map(|progress| progress != Progress::Busy);
-    let idle = idle.unwrap_or_else(|failure| {
-        // Answering "busy" hands the failure to the wait that follows, or to the next test.
-        if exit::is_forked() {
+    match guard(|| unless_closed(queue, Queue::poll, true)) {
+        Ok(is_idle) => is_idle.into(),
+        Err(failure) if offmap_exit::is_forked() => {
             print(&failure);
+            1
         }
-        exit::is_forked()
-    });
-    idle.into()
+        // Answering "busy" hands the failure to the wait that follows, or to the next test.
+        Err(_) => 0,
+    }
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_openacc_async_synchronize(queue: &Queue) -> bool {
     // A child has no work of its own, and may have inherited an exit handler that waits.
-    if exit::is_forked() {
-        return true;
-    }
-    let waited = ask(queue, Ask::Wait);
-    // Programs time their own work on the stream, and expect a further wait to cost what the
-    // driver's does. With cold caches it would cost twice that, so a poll warms them now.
-    if matches!(waited, Ok(Progress::IdleAtLast)) {
-        let _ = ask(queue, Ask::Rehearse);
-    }
-    answer(waited.map(drop))
+    offmap_exit::is_forked() || succeeds(|| unless_closed(queue, Queue::wait, ()))
 }
 
 #[unsafe(no_mangle)]
@@ -184,35 +138,33 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_openacc_async_queue_callback(
     callback: unsafe extern "C" fn(*mut c_void),
     data: *mut c_void,
 ) {
-    succeeds_in_construct(|| {
+    succeeds(|| {
         // SAFETY: libgomp's callbacks may run on any thread.
         unsafe { queue.defer(callback, data) };
         Ok(())
     });
 }
 
-/// A pointer to the `CUdevice`.
+/// Reads a handle of this thread's GPU, or returns null if it has none.
+fn handle_of_gpu(read: fn(&Gpu) -> usize) -> *mut c_void {
+    let handle = guard(|| Ok(device_of(None)?.context.engine.gpu().map_or(0, read)));
+    handle.unwrap_or(0) as *mut c_void
+}
+
+/// The answer is a pointer to the `CUdevice`.
 #[unsafe(no_mangle)]
-pub extern "C" fn GOMP_OFFLOAD_openacc_cuda_get_current_device() -> *const c_int {
-    let accelerator = guard(this_threads_device).ok();
-    let gpu = accelerator
-        .as_ref()
-        .and_then(|accelerator| accelerator.engine.gpu());
-    gpu.map_or(null(), |gpu| &raw const gpu.device)
+pub extern "C" fn GOMP_OFFLOAD_openacc_cuda_get_current_device() -> *mut c_void {
+    handle_of_gpu(|gpu| &raw const gpu.device as usize)
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_openacc_cuda_get_current_context() -> *mut c_void {
-    let accelerator = guard(this_threads_device).ok();
-    let gpu = accelerator
-        .as_ref()
-        .and_then(|accelerator| accelerator.engine.gpu());
-    gpu.map_or(null_mut(), |gpu| gpu.context as *mut c_void)
+    handle_of_gpu(|gpu| gpu.context)
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_openacc_cuda_get_stream(queue: &Queue) -> *mut c_void {
-    guard(|| queue.expose()).unwrap_or(null_mut())
+    guard(|| Ok(queue.expose())).unwrap_or(null_mut())
 }
 
 #[unsafe(no_mangle)]

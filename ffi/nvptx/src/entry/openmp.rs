@@ -4,12 +4,12 @@ use std::ffi::{c_int, c_void};
 
 use offmap_protocol::Settings;
 
-use super::attach;
+use super::boundary::{attach, or_exit};
 use crate::engine::Kernel;
-use crate::failure::{Outcome, or_exit};
-use crate::geometry::Request;
-use crate::loaded;
-use crate::openmp::Region;
+use crate::error::{Outcome, catch_panic};
+use crate::gomp::geometry::Request;
+use crate::launch::Region;
+use crate::sys::loaded;
 
 /// # Safety
 ///
@@ -39,7 +39,8 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_run(
     options: *const isize,
 ) {
     // SAFETY: these are libgomp's arguments.
-    or_exit(|| attach(index)?.run(unsafe { region(kernel, variables, options) }?));
+    let region = || unsafe { region(kernel, variables, options) };
+    or_exit(|| attach(index)?.regions.run(region()?));
 }
 
 type AsyncRun = unsafe extern "C" fn(c_int, &Kernel, *mut c_void, *const isize, *mut c_void);
@@ -53,19 +54,21 @@ unsafe extern "C" fn async_run(
 ) {
     // SAFETY: these are libgomp's arguments.
     or_exit(|| unsafe {
-        attach(index)?.start_region(region(kernel, variables, options)?, task as usize)
+        let region = region(kernel, variables, options)?;
+        attach(index)?.regions.start(region, task as usize)
     });
 }
 
 /// A bad setting is reported when libgomp counts the devices.
 extern "C" fn resolve_async_run() -> Option<AsyncRun> {
-    let nowait = Settings::from_env().map_or(true, |settings| settings.nowait);
+    let nowait = || Settings::from_env().map_or(true, |settings| settings.nowait);
     // libgomp never completes a `nowait` region that it has had to run on the host.
     let may_fall_back = || loaded::object_without_image(loaded::OPENMP_LAUNCH).is_some();
-    (nowait && !may_fall_back()).then_some(async_run)
+    let is_offered = catch_panic(|| Ok(nowait() && !may_fall_back()));
+    is_offered.unwrap_or(false).then_some(async_run)
 }
 
-/// libgomp ignores `nowait`, as it does for the stock plugin, only if `dlsym` does not find this.
+/// libgomp ignores `nowait`, as it does for GCC's plugin, only if `dlsym` does not find this.
 /// So it is an indirect function, which `dlsym` calls to get the address or null.
 #[unsafe(no_mangle)]
 #[unsafe(naked)]

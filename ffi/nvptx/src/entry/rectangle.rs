@@ -4,18 +4,17 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::attach;
-use crate::failure::succeeds;
-use crate::rectangle::{Array, Triple};
+use super::boundary::{attach, succeeds};
+use crate::data::rectangle::{Array, Triple};
 
 const HOST: c_int = -1;
 
-/// 1 for done, 0 for an error, and -1 to have libgomp copy row by row.
+/// The answer is 1 for done, 0 for an error, and -1 to have libgomp copy row by row.
 unsafe fn copy(index: c_int, to: Array, from: Array, size: Triple) -> c_int {
     let mut is_done = true;
     let succeeded = succeeds(|| {
         // SAFETY: libgomp passes on the program's arrays.
-        is_done = unsafe { attach(index)?.copy_rectangle(to, from, size) }?;
+        is_done = unsafe { attach(index)?.copies.copy_rectangle(to, from, size) }?;
         Ok(())
     });
     if is_done { succeeded.into() } else { -1 }

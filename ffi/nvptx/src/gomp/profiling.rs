@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use static_assertions::const_assert_eq;
 
-use crate::geometry::Dims;
+use super::geometry::Dims;
 
 const ALLOC: c_int = 8;
 const FREE: c_int = 9;
@@ -15,7 +15,7 @@ const API_CUDA: c_int = 1;
 
 /// The start of libgomp's record of an OpenACC thread. Both structures begin with an `int`.
 #[repr(C)]
-pub struct Thread {
+struct Thread {
     _private: [usize; 4],
     prof_info: *mut c_int,
     api_info: *mut c_int,
@@ -48,8 +48,8 @@ impl Event {
     }
 
     fn emit(&mut self, kind: c_int) {
-        let libgomp = super::get();
-        let thread = (libgomp.goacc_thread)();
+        let libgomp = super::libgomp::get();
+        let thread = (libgomp.goacc_thread)().cast::<Thread>();
         // SAFETY: the record is this thread's own, and while `prof_info` is set both pointers lead
         // to the stack frame of the construct that called the plugin.
         unsafe {

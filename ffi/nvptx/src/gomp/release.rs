@@ -9,7 +9,8 @@ use offmap_protocol::LIBGOMP_MARKERS;
 pub struct Release(u32);
 
 /// The newest symbol version of each family in the newest known release. A later release may change
-/// the interface and keep its number, as 15 and 16 did, so these are all that gives it away.
+/// the interface and keep its number, as 15 and 16 did, so only a newer symbol version shows
+/// that it is unknown.
 const NEWEST_VERSIONS: [&str; 5] = [
     "GOMP_6.0.1",
     "GOMP_PLUGIN_1.4",
@@ -32,17 +33,18 @@ fn is_too_new(version: &str) -> bool {
 }
 
 impl Release {
-    /// The newest release whose marker `exports` finds, in a library that defines `versions`.
+    /// The newest release whose marker `exports` finds, in a library whose dynamic string table
+    /// holds `names`.
     pub fn detect(
         exports: impl Fn(&CStr, &CStr) -> bool,
-        versions: &[String],
+        names: &[String],
     ) -> Result<Self, String> {
         let refuse = |what: &str| {
             format!(
                 "this libgomp is {what}; this offmap serves GCC 12 to 16, so it offers no device"
             )
         };
-        if let Some(version) = versions.iter().find(|version| is_too_new(version)) {
+        if let Some(version) = names.iter().find(|name| is_too_new(name)) {
             return Err(refuse(&format!("newer than GCC 16's (it has {version})")));
         }
         let found = LIBGOMP_MARKERS

@@ -2,11 +2,11 @@
 
 pub mod properties;
 
-use offmap::{Stream, StreamOptions};
+use offmap::Stream;
 
 use self::properties::{Handles, Runtime};
-use crate::accelerator::Accelerator;
-use crate::failure::Outcome;
+use crate::context::Context;
+use crate::error::Outcome;
 
 /// The plugin's part of an interop object, from its `init` to its `destroy`.
 pub struct Interop {
@@ -16,17 +16,10 @@ pub struct Interop {
 }
 
 impl Interop {
-    pub fn new(
-        accelerator: &Accelerator,
-        runtime: &'static Runtime,
-        with_stream: bool,
-    ) -> Outcome<Self> {
-        let gpu = accelerator.engine.gpu();
+    pub fn new(context: &Context, runtime: &'static Runtime, with_stream: bool) -> Outcome<Self> {
+        let gpu = context.engine.gpu();
         // Regions and copies follow the default stream, and that follows a blocking stream.
-        let mut options = StreamOptions::default();
-        options.name = Some("an interop stream".into());
-        options.blocking = true;
-        let create = |_| accelerator.device.create_stream_with(&options);
+        let create = |_| context.create_stream("an interop stream", true);
         let stream = gpu.filter(|_| with_stream).map(create).transpose()?;
         let handles = gpu.map(|gpu| Handles {
             runtime,
@@ -38,8 +31,8 @@ impl Interop {
     }
 
     /// Waits for the foreign work on its stream.
-    pub fn wait(&self, accelerator: &Accelerator) -> Outcome<()> {
+    pub fn wait(&self, context: &Context) -> Outcome<()> {
         let waited = self.stream.as_ref().map_or(Ok(()), Stream::synchronize);
-        accelerator.waited(waited.map_err(Into::into))
+        context.fail_on_fault(waited)
     }
 }

@@ -1,183 +1,162 @@
 //! Watches a device for `--report`, `--trace` and `--check`.
 //!
-//! The hooks here are all that the rest of the plugin sees. With nothing asked for, each costs one
-//! branch. Watching never fails the program: work that cannot be timed goes untimed.
-//!
-//! Locks are taken in the order stopwatch, record, trace.
+//! The rest of the plugin sees only the methods of [`Observer`]. When nothing is asked for, each
+//! costs one branch. Watching never fails the program: work that cannot be timed goes untimed.
 
 mod record;
 mod session;
-mod stopwatch;
-mod waits;
+mod timer;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use offmap::{FiniReport, Map, Operation, Stream};
+use offmap::{Device, FiniReport, Map, Operation, Stream};
 use offmap_protocol::Settings;
 
+pub use self::record::Direction;
 use self::record::Record;
 use self::session::Session;
 pub use self::session::start;
-use self::stopwatch::Stopwatch;
-use crate::accelerator::Accelerator;
-use crate::engine::{Engine, Kernel, Launch};
-use crate::failure::Outcome;
-use crate::queue::Queue;
-use crate::{exit, lock, read};
+use self::timer::EventTimer;
+use crate::engine::{Engine, Kernel};
+use crate::sys::lock::{Mutex, RECORD};
 
-/// Which way a copy goes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    Upload,
-    Download,
-    Within,
-}
+/// Watches a device from its start to its fini. Its methods name an OpenACC queue by its number,
+/// and use 0 for work that is on no such queue.
+pub struct Observer(Option<Watch>);
 
-/// Watches one life of a device.
-pub struct Observer {
+struct Watch {
+    index: usize,
+    device: Device,
     session: &'static Session,
-    record: Arc<Mutex<Record>>,
-    /// `None` when nobody will see the times.
-    stopwatch: Option<Stopwatch>,
+    record: Arc<Mutex<Record, RECORD>>,
+    /// This is `None` when nobody will see the times.
+    timer: Option<EventTimer>,
 }
 
 impl Observer {
-    /// `None` unless a report, a trace or a check is asked for.
-    pub fn new(settings: &Settings, index: usize, backend: &str, engine: &Engine) -> Option<Self> {
-        let session = Session::get(settings)?;
-        session.begin_life(index, backend, &engine.name().to_string_lossy());
-        let record = Arc::new(Mutex::new(Record::new(index, session.trace())));
-        let timed = settings.report.is_some() || settings.trace.is_some();
-        Some(Self {
-            session,
-            stopwatch: timed.then(|| Stopwatch::new(record.clone())),
-            record,
-        })
+    pub fn new(settings: &Settings, index: usize, device: &Device, engine: &Arc<Engine>) -> Self {
+        Self(Session::get(settings).map(|session| {
+            let name = engine.name().to_string_lossy();
+            session.begin_device(index, device.backend_name(), &name);
+            let record = Arc::new(Mutex::new(Record::new(index, session.trace())));
+            let is_timed = settings.report.is_some() || settings.trace.is_some();
+            Watch {
+                index,
+                device: device.clone(),
+                session,
+                timer: is_timed.then(|| EventTimer::new(engine.clone(), record.clone())),
+                record,
+            }
+        }))
     }
-}
 
-impl Accelerator {
-    /// Launches `kernel` within `operation`. `queue` is its OpenACC queue, or 0.
+    /// Wraps the launch of `kernel` within `operation`.
     #[inline]
-    pub fn launch(
+    pub fn launch<T>(
         &self,
         (stream, queue): (&Stream, u32),
         operation: &mut Operation,
         kernel: &Kernel,
-        how: Launch,
-    ) -> Outcome<()> {
-        let launch = |operation: &mut Operation| self.engine.launch(operation, kernel, how);
-        let Some(observer) = &self.observer else {
+        launch: impl FnOnce(&mut Operation) -> T,
+    ) -> T {
+        let Some(watch) = &self.0 else {
             return launch(operation);
         };
-        let span = lock(&observer.record).launch(stream.name(), queue, kernel);
-        let (Some(stopwatch), Some(span)) = (&observer.stopwatch, span) else {
+        let span = watch.record.lock().launch(stream.name(), queue, kernel);
+        let (Some(timer), Some(span)) = (&watch.timer, span) else {
             return launch(operation);
         };
-        let running = stopwatch.start(&self.engine, operation, span);
+        let running = timer.start(operation, span);
         let launched = launch(operation);
-        stopwatch.stop(&self.engine, Some(operation), running);
+        timer.stop(Some(operation), running);
         launched
     }
 
     /// Wraps the submission of a copy of `bytes`, which may take several operations.
     #[inline]
-    pub fn observe_copy<T>(
+    pub fn copy<T>(
         &self,
-        (stream, queue): (&Stream, Option<&Queue>),
+        (stream, queue): (&Stream, u32),
         direction: Direction,
         bytes: usize,
         submit: impl FnOnce() -> offmap::Result<T>,
     ) -> offmap::Result<T> {
-        let Some(observer) = &self.observer else {
+        let Some(watch) = &self.0 else {
             return submit();
         };
-        let queue = queue.map_or(0, |queue| queue.number);
-        let span = lock(&observer.record).copy(stream.name(), queue, direction, bytes as u64);
-        let traced = observer.session.trace().is_some();
-        let Some(stopwatch) = observer.stopwatch.as_ref().filter(|_| traced) else {
+        let span = (watch.record.lock()).copy(stream.name(), queue, direction, bytes as u64);
+        let (Some(timer), Some(_)) = (&watch.timer, watch.session.trace()) else {
             return submit();
         };
-        let running = stopwatch.start(&self.engine, &mut stream.begin()?, span);
+        let running = timer.start(&mut stream.begin()?, span);
         let submitted = submit();
         // A copy that blocked must leave its stream idle, as it does when nobody is watching.
         let end = (!stream.is_known_idle()).then(|| stream.begin().ok());
-        stopwatch.stop(&self.engine, end.flatten().as_mut(), running);
+        timer.stop(end.flatten().as_mut(), running);
         submitted
     }
 
-    /// A `nowait` region has started on OpenMP's queue `queue`, with its arguments at `variables`.
+    /// A `nowait` region has started on OpenMP's stream `number`, with its arguments at `variables`.
     #[inline]
-    pub fn observe_nowait(&self, queue: u32, kernel: &Kernel, variables: u64) {
-        if let Some(observer) = &self.observer
-            && let Some(block) = self.device.find_untracked(variables)
+    pub fn nowait(&self, number: u32, kernel: &Kernel, variables: u64) {
+        if let Some(watch) = &self.0
+            && let Some(block) = watch.device.find_untracked(variables)
         {
-            lock(&observer.record).nowait(block, queue, kernel);
+            watch.record.lock().nowait(block, number, kernel);
         }
     }
 
     #[inline]
-    pub fn observe_alloc(&self, block: Map) {
-        self.observe_memory(|record| record.alloc(block));
+    pub fn alloc(&self, block: Map) {
+        self.update(|record| record.alloc(block));
     }
 
     #[inline]
-    pub fn observe_free(&self, block: Map) {
-        self.observe_memory(|record| record.free(block));
+    pub fn free(&self, block: Map) {
+        self.update(|record| record.free(block));
     }
 
     /// The program waits for `queue`, or has polled it and found it idle.
     #[inline]
-    pub fn observe_wait(&self, queue: &Queue) {
-        self.observe_memory(|record| record.waits.wait(queue.number));
+    pub fn wait(&self, queue: u32) {
+        self.update(|record| record.waits.wait(queue));
     }
 
-    /// The program makes `follower` wait for `leader`.
+    /// The program makes the queue `follower` wait for the queue `leader`.
     #[inline]
-    pub fn observe_join(&self, leader: &Queue, follower: &Queue) {
-        if let Some(observer) = &self.observer {
-            let waits = &mut lock(&observer.record).waits;
-            waits.join(leader.number, follower.number);
-        }
+    pub fn join(&self, leader: u32, follower: u32) {
+        self.update(|record| record.waits.join(leader, follower));
     }
 
-    /// Changes the record, and samples the memory counters.
+    /// Changes the record, and samples the memory counters for the trace.
     #[inline]
-    fn observe_memory(&self, change: impl FnOnce(&mut Record)) {
-        if let Some(observer) = &self.observer {
-            let stats = observer.session.trace().map(|_| self.device.peek_stats());
-            let mut record = lock(&observer.record);
+    fn update(&self, change: impl FnOnce(&mut Record)) {
+        if let Some(watch) = &self.0 {
+            let stats = watch.session.trace().map(|_| watch.device.peek_stats());
+            let mut record = watch.record.lock();
             change(&mut record);
             stats.inspect(|stats| record.sample(stats));
         }
     }
 
-    /// Wraps the device's fini, and adds this life to the report.
-    pub fn observe_fini(&self, fini: impl FnOnce() -> FiniReport) -> FiniReport {
-        let Some(observer) = &self.observer else {
+    /// Wraps the device's fini, and adds its record to the report.
+    pub fn fini(&self, fini: impl FnOnce() -> FiniReport) -> FiniReport {
+        let Some(watch) = &self.0 else {
             return fini();
         };
-        let stopwatch = observer.stopwatch.as_ref();
         // What has finished is timed now, because the driver is left alone after abandonment.
-        if let Some(stopwatch) = stopwatch.filter(|_| self.device.fault().is_none()) {
-            stopwatch.read_finished(&self.engine);
+        if let (Some(timer), None) = (&watch.timer, watch.device.fault()) {
+            timer.read_finished();
         }
         let report = fini();
         let is_clean = report.abandoned_streams.is_empty() && report.error.is_none();
-        if let Some(stopwatch) = stopwatch.filter(|_| is_clean) {
-            stopwatch.close(&self.engine);
+        if let (Some(timer), true) = (&watch.timer, is_clean) {
+            timer.close();
         }
-
-        // `acc_shutdown` waits, and a program that has a queue's stream may wait behind our back.
-        for queue in read(&self.queues).iter() {
-            if !exit::has_begun() || queue.stream().is_shared() {
-                lock(&observer.record).waits.wait(queue.number);
-            }
-        }
-        let stats = self.device.peek_stats();
-        let mut record = lock(&observer.record);
+        let stats = watch.device.peek_stats();
+        let mut record = watch.record.lock();
         record.sample(&stats);
-        observer.session.end_life(self.index, |device| {
+        watch.session.end_device(watch.index, |device| {
             record.add_to(device, &stats, &report, is_clean);
         });
         report

@@ -1,19 +1,17 @@
-//! What one life of a device has done. Its size follows the program's kernels, queues and live
-//! blocks, and not the length of the run.
+//! What a device has done since it started. The record's size follows the numbers of kernels, queues
+//! and live blocks, and not the length of the run.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use offmap::{FiniReport, Map, MapId, Stats};
-use offmap_protocol::{DeviceReport, Trace, Unwaited, now_ns};
+use offmap_protocol::{DeviceReport, Trace, Unwaited, Waits, now_ns};
 
-use super::Direction;
-use super::waits::Waits;
 use crate::engine::Kernel;
-use crate::lock;
+use crate::sys::lock::Mutex;
 
 /// Each device numbers its tracks in a range of its own, which keeps them together in a viewer.
 const TRACKS_PER_DEVICE: u32 = 1 << 16;
@@ -24,6 +22,14 @@ const FIRST_OPENMP_TRACK: u32 = TRACKS_PER_DEVICE / 2;
 /// are all timed, and then one in each stride. A prime stride keeps out of step with loops.
 const ALWAYS_TIMED: u64 = 16;
 const STRIDE: u64 = 31;
+
+/// Which way a copy goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Upload,
+    Download,
+    Within,
+}
 
 /// A kernel or a copy that is to be timed.
 #[derive(Clone, Copy)]
@@ -42,7 +48,7 @@ enum Work {
 struct Block {
     size: u64,
     /// Its id in the trace.
-    life: u64,
+    id: u64,
     /// The queue and the kernel of the `nowait` region whose arguments it holds. libgomp frees it
     /// only when the program waits for that region.
     nowait: Option<(u32, Arc<str>)>,
@@ -105,12 +111,8 @@ impl Record {
             later if later.is_multiple_of(STRIDE) => STRIDE,
             _ => 0,
         };
-        let span = self.submit(
-            stream,
-            queue,
-            Some(&kernel.label),
-            Work::Kernel(place, weight),
-        );
+        let work = Work::Kernel(place, weight);
+        let span = self.submit(stream, queue, Some(&kernel.label), work);
         (weight > 0).then_some(span)
     }
 
@@ -131,7 +133,8 @@ impl Record {
         Span { track, work }
     }
 
-    /// A stream's name ends in its number, if it has one. So a track is the same in each life.
+    /// A stream's name ends in its number, if it has one. So a stream keeps its track when
+    /// the device is started again.
     fn add_track(&mut self, stream: &str) -> u32 {
         let number = stream.rsplit(' ').next().and_then(|last| last.parse().ok());
         let first = match stream.starts_with("OpenMP") {
@@ -142,8 +145,10 @@ impl Record {
         self.tracks.insert(stream.into(), track);
         if let Some(trace) = self.trace {
             match self.index {
-                0 => lock(trace).name_track(track, stream),
-                index => lock(trace).name_track(track, &format!("device {index}, {stream}")),
+                0 => trace.lock().name_track(track, stream),
+                index => trace
+                    .lock()
+                    .name_track(track, &format!("device {index}, {stream}")),
             }
         }
         track
@@ -164,7 +169,7 @@ impl Record {
         let end = self.track_ends.entry(span.track).or_default();
         let start = time.start.max(*end);
         *end = time.end.max(start);
-        let (mut trace, time) = (lock(trace), start..*end);
+        let (mut trace, time) = (trace.lock(), start..*end);
         match span.work {
             Work::Kernel(place, _) => {
                 trace.slice(span.track, "kernel", &self.kernels[place].0.name, time, &[]);
@@ -181,18 +186,22 @@ impl Record {
     }
 
     pub fn alloc(&mut self, map: Map) {
-        static LIVES: AtomicU64 = AtomicU64::new(1);
-        let (size, life, nowait) = (map.size, LIVES.fetch_add(1, Relaxed), None);
-        self.blocks.insert(map.id, Block { size, life, nowait });
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let (size, id, nowait) = (map.size, NEXT_ID.fetch_add(1, Relaxed), None);
+        self.blocks.insert(map.id, Block { size, id, nowait });
         if let Some(trace) = self.trace {
             let args = [("bytes", size), ("address", map.address)];
-            lock(trace).begin_life(&self.maps_name, life, now_ns(), &args);
+            trace
+                .lock()
+                .begin_life(&self.maps_name, id, now_ns(), &args);
         }
     }
 
     pub fn free(&mut self, map: Map) {
         if let (Some(block), Some(trace)) = (self.blocks.remove(&map.id), self.trace) {
-            lock(trace).end_life(&self.maps_name, block.life, now_ns(), &[]);
+            trace
+                .lock()
+                .end_life(&self.maps_name, block.id, now_ns(), &[]);
         }
     }
 
@@ -209,11 +218,13 @@ impl Record {
         {
             let [live, pending, cached] = sample;
             let values = [("live", live), ("pending", pending), ("cached", cached)];
-            lock(trace).counters(&self.counters_name, now_ns(), &values);
+            trace
+                .lock()
+                .counters(&self.counters_name, now_ns(), &values);
         }
     }
 
-    /// Adds this life, which has ended, to the device's report. Unless fini was clean, frees may
+    /// Adds the record of a device that has ended to its report. Unless fini was clean, frees may
     /// still be queued, so no block is reported as never freed.
     pub fn add_to(
         &mut self,
@@ -223,11 +234,11 @@ impl Record {
         is_clean: bool,
     ) {
         let mut blocks: Vec<_> = self.blocks.drain().map(|(_, block)| block).collect();
-        blocks.sort_unstable_by_key(|block| block.life);
+        blocks.sort_unstable_by_key(|block| block.id);
         if let Some(trace) = self.trace {
-            let (mut trace, now) = (lock(trace), now_ns());
+            let (mut trace, now) = (trace.lock(), now_ns());
             for block in &blocks {
-                trace.end_life(&self.maps_name, block.life, now, &[("never_freed", 1)]);
+                trace.end_life(&self.maps_name, block.id, now, &[("never_freed", 1)]);
             }
         }
         device.unwaited.extend(self.waits.unwaited());

@@ -3,17 +3,17 @@
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use offmap_protocol::{DeviceReport, Process, Report, Reporter, Settings, Trace};
 
-use crate::{exit, lock, plugin};
+use crate::error::{catch_panic, warn};
+use crate::sys::lock::{Mutex, REPORT};
 
 pub struct Session {
     reporter: Reporter,
     /// In order of index.
-    devices: Mutex<Vec<DeviceReport>>,
+    devices: Mutex<Vec<DeviceReport>, REPORT>,
     trace: Option<(PathBuf, Mutex<Trace>)>,
 }
 
@@ -21,22 +21,24 @@ pub struct Session {
 /// that was forked after the plugin loaded.
 static SESSION: OnceLock<Option<Session>> = OnceLock::new();
 
-/// Called before libgomp registers its exit handler, so that ours runs after it.
+/// Arranges for the report to be delivered at exit. This is called before libgomp registers its exit
+/// handler, so that ours runs after that one.
 pub fn start(settings: &Settings) {
-    static LOADED_BY: AtomicU32 = AtomicU32::new(0);
+    /// The process that loaded the plugin, and the settings.
+    static LOADED: OnceLock<(u32, Settings)> = OnceLock::new();
     extern "C" fn deliver(_: c_int, _: *mut c_void) {
-        let is_ours = SESSION.get().is_some() || LOADED_BY.load(Relaxed) == std::process::id();
-        if is_ours && !exit::is_forked() {
-            let finish = || Session::get(&plugin::get().settings).map(Session::finish);
-            let _ = std::panic::catch_unwind(finish);
+        if let Some((process, settings)) = LOADED.get()
+            && (SESSION.get().is_some() || *process == std::process::id())
+            && !offmap_exit::is_forked()
+        {
+            let _ = catch_panic(|| Ok(Session::get(settings).map(Session::finish)));
         }
     }
-    if settings.observed() {
-        LOADED_BY.store(std::process::id(), Relaxed);
+    if settings.observed() && LOADED.set((std::process::id(), settings.clone())).is_ok() {
         // An `atexit` handler would run with the plugin's destructors, which come before libgomp's
         // fini when a library's constructor has loaded the plugin.
         // SAFETY: libgomp never unloads a plugin that it has asked for its devices.
-        unsafe { exit::on_exit(deliver, std::ptr::null_mut()) };
+        unsafe { offmap_exit::on_exit(deliver, std::ptr::null_mut()) };
     }
 }
 
@@ -50,7 +52,7 @@ fn open_trace(settings: &Settings) -> Option<(PathBuf, Mutex<Trace>)> {
 }
 
 fn complain(path: &std::path::Path, error: &io::Error) {
-    crate::failure::say(format_args!("cannot write the trace to {path:?}: {error}"));
+    warn(format_args!("cannot write the trace to {path:?}: {error}"));
 }
 
 impl Session {
@@ -70,25 +72,25 @@ impl Session {
         self.trace.as_ref().map(|(_, trace)| trace)
     }
 
-    pub fn begin_life(&self, index: usize, backend: &str, name: &str) {
+    pub fn begin_device(&self, index: usize, backend: &str, name: &str) {
         self.update(index, |device| {
             (device.backend, device.name) = (backend.into(), name.into());
             device.incomplete = true;
         });
     }
 
-    pub fn end_life(&self, index: usize, add_life: impl FnOnce(&mut DeviceReport)) {
+    pub fn end_device(&self, index: usize, add_record: impl FnOnce(&mut DeviceReport)) {
         self.update(index, |device| {
-            add_life(device);
+            add_record(device);
             device.incomplete = false;
         });
         // The error is kept for `finish`.
-        let _ = self.trace().map(|trace| lock(trace).flush());
+        let _ = self.trace().map(|trace| trace.lock().flush());
     }
 
     /// Changes a device's entry, and hands on the report in case the process never exits properly.
     fn update(&self, index: usize, change: impl FnOnce(&mut DeviceReport)) {
-        let (mut devices, index) = (lock(&self.devices), index as u32);
+        let (mut devices, index) = (self.devices.lock(), index as u32);
         let found = devices.binary_search_by_key(&index, |device| device.index);
         let place = found.unwrap_or_else(|place| {
             devices.insert(place, DeviceReport::default());
@@ -101,11 +103,11 @@ impl Session {
 
     fn finish(&self) {
         if let Some((path, trace)) = &self.trace
-            && let Err(error) = lock(trace).flush()
+            && let Err(error) = trace.lock().flush()
         {
             complain(path, &error);
         }
-        let devices = std::mem::take(&mut *lock(&self.devices));
+        let devices = std::mem::take(&mut *self.devices.lock());
         self.reporter.finish(Report::new(devices));
     }
 }

@@ -1,0 +1,103 @@
+//! What all the parts of a running device share: its settings, its memory manager, its engine and its
+//! observer. This is not a CUDA context, which the engine holds.
+
+use std::sync::Arc;
+
+use offmap::{Config, Device, Error, Operation, Stream, StreamOptions};
+use offmap_exit::FaultNotice;
+use offmap_protocol::Settings;
+
+use crate::engine::{Engine, Kernel, Kind, Launch};
+use crate::error::{Failure, Outcome};
+use crate::gomp;
+use crate::observe::Observer;
+
+pub struct Context {
+    pub index: usize,
+    pub settings: Settings,
+    pub device: Device,
+    pub engine: Arc<Engine>,
+    pub observer: Observer,
+    fault_notice: FaultNotice,
+}
+
+/// Prints a device's fault as GCC's plugin does, because programs' tests match the opening words.
+fn print_fault(fault: &Error) {
+    let text = fault.to_string();
+    let text = text.split_once(": ").map_or(&*text, |(_, cause)| cause);
+    gomp::get().error(format_args!("cuStreamSynchronize error: {text}"));
+}
+
+/// The options of a named stream. A blocking stream and the default stream wait for each other.
+pub fn stream_options(name: impl Into<String>, blocking: bool) -> StreamOptions {
+    let mut options = StreamOptions::default();
+    (options.name, options.blocking) = (Some(name.into()), blocking);
+    options
+}
+
+impl Context {
+    pub fn open(kind: Kind, index: usize, settings: &Settings, config: Config) -> Outcome<Self> {
+        let (device, engine) = Engine::open(kind, index, settings, config)?;
+        let engine = Arc::new(engine);
+        Ok(Self {
+            index,
+            settings: settings.clone(),
+            observer: Observer::new(settings, index, &device, &engine),
+            device,
+            engine,
+            fault_notice: FaultNotice::default(),
+        })
+    }
+
+    /// Whether `offmap run --check` is on the host device. The plugin then drops the ordering that
+    /// would hide a missing wait.
+    pub fn checks_waits(&self) -> bool {
+        self.settings.check && self.engine.uses_host_memory()
+    }
+
+    pub fn create_stream(&self, name: impl Into<String>, blocking: bool) -> offmap::Result<Stream> {
+        (self.device).create_stream_with(&stream_options(name, blocking))
+    }
+
+    /// Launches `kernel` within `operation`. `on` is the stream and its OpenACC queue's number, or 0.
+    pub fn launch<'a>(
+        &self,
+        on: (&Stream, u32),
+        operation: &mut Operation<'a>,
+        kernel: &'a Kernel,
+        how: Launch,
+    ) -> Outcome<()> {
+        operation.label(&kernel.label);
+        let launch = |operation: &mut Operation| self.engine.launch(operation, kernel, how);
+        self.observer.launch(on, operation, kernel, launch)
+    }
+
+    /// Prints the device's fault, unless that has been done.
+    pub fn announce(&self, fault: &Error) {
+        self.fault_notice.announce(|| print_fault(fault));
+    }
+
+    /// Passes on the outcome of a call that waits. A fault is printed, and the program must fail.
+    pub fn fail_on_fault<T>(&self, outcome: Result<T, impl Into<Failure>>) -> Outcome<T> {
+        outcome.map_err(|failure| match failure.into() {
+            Failure::Device(fault @ Error::Fault { .. }) => {
+                let fault = self.device.note_error(fault);
+                self.fault_notice.fail(|| print_fault(&fault));
+                Failure::Fault
+            }
+            other => other,
+        })
+    }
+
+    /// Passes on the outcome of a call that only queues work. A fault is printed, but it is the
+    /// program's next wait that fails.
+    pub fn defer_fault(&self, outcome: Result<(), impl Into<Failure>>) -> Outcome<()> {
+        match outcome.map_err(Into::into) {
+            Err(Failure::Device(fault @ Error::Fault { .. })) => {
+                self.announce(&self.device.note_error(fault));
+                Ok(())
+            }
+            other => other,
+        }
+    }
+}

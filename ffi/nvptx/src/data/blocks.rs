@@ -1,0 +1,101 @@
+//! The blocks that libgomp allocates and frees.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+
+use offmap::Map;
+
+use crate::context::Context;
+use crate::error::Outcome;
+use crate::gomp::profiling;
+use crate::queues::Queues;
+use crate::sys::thread::IN_CALLBACK;
+
+/// Fills fresh and freed blocks under `--check`. It reads as NaN, or as -1.
+const POISON: u8 = 0xff;
+/// The driver gives blocks of this size and above pages of their own.
+const LARGE: u64 = 1 << 20;
+
+pub struct Blocks {
+    pub(super) context: Arc<Context>,
+    queues: Arc<Queues>,
+}
+
+impl Blocks {
+    pub fn new(context: &Arc<Context>, queues: &Arc<Queues>) -> Self {
+        Self {
+            context: context.clone(),
+            queues: queues.clone(),
+        }
+    }
+
+    pub fn alloc(&self, bytes: usize) -> Outcome<u64> {
+        let map = self.context.device.alloc_untracked(bytes as u64)?;
+        self.poison(map);
+        self.context.observer.alloc(map);
+        profiling::allocated(map.address, bytes);
+        Ok(map.address)
+    }
+
+    pub fn free(&self, address: u64) -> Outcome<()> {
+        let (context, queues) = (&self.context, &self.queues);
+        let found = context.device.find_untracked(address);
+        let Some(map) = found.filter(|map| map.address == address) else {
+            return self.free_foreign(address);
+        };
+        if !IN_CALLBACK.get() {
+            queues.omp.note_unmapping(context);
+        }
+        self.poison(map);
+        context.device.release(map.id)?;
+        context.observer.free(map);
+        if IN_CALLBACK.get() {
+            return Ok(());
+        }
+        // The driver hands out small blocks from pages that it does not clear. So under GCC's plugin
+        // a program that maps the same small data again finds its old contents, and some of GCC's own
+        // tests rely on that. Collecting now lets the next request of this size get the same block.
+        if queues.ran_synchronously.swap(false, Relaxed) && map.size < LARGE {
+            context.defer_fault(context.device.collect())?;
+        }
+        profiling::freed(address);
+        // The free of GCC's plugin waits for the device. A program can tell that only from pinned
+        // memory, and from what another library can allocate next.
+        if queues.pinned_copy_queued.swap(false, AcqRel) {
+            context.defer_fault(queues.wait_for_all())?;
+        }
+        context.defer_fault(context.device.give_way())
+    }
+
+    /// Frees what the program got from the driver, as GCC's plugin does. `acc_shutdown` asks for
+    /// that after `acc_map_data`.
+    fn free_foreign(&self, address: u64) -> Outcome<()> {
+        let Context { device, engine, .. } = &*self.context;
+        // A faulted device hands out placeholders.
+        if device.fault().is_some() {
+            return Ok(());
+        }
+        let gpu = engine.gpu().filter(|_| !device.owns(address));
+        let gpu = gpu.ok_or("invalid device address")?;
+        let extent = gpu.extent(address)?.filter(|found| found.start == address);
+        extent.ok_or("invalid device address")?;
+        // SAFETY: the address starts an allocation of the driver's, which the program has given up.
+        self.when_idle(|| unsafe { gpu.free(address) })?;
+        profiling::freed(address);
+        Ok(())
+    }
+
+    /// Waits for the device and then calls `free`. The driver's own frees wait for the device too,
+    /// but no deadline could interrupt them.
+    pub(super) fn when_idle(&self, free: impl FnOnce() -> offmap::Result<()>) -> Outcome<()> {
+        let freed = self.context.device.synchronize().and_then(|()| free());
+        self.context.fail_on_fault(freed)
+    }
+
+    fn poison(&self, map: Map) {
+        if self.context.checks_waits() && !offmap_exit::has_begun() {
+            // SAFETY: the host device's memory is addressable, and the map is live.
+            unsafe { (map.address as *mut u8).write_bytes(POISON, map.size as usize) };
+        }
+    }
+}

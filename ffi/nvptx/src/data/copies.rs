@@ -1,0 +1,202 @@
+//! Uploads, downloads, and copies and fills within the device.
+
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::Release;
+use std::sync::{Arc, OnceLock};
+
+use offmap::{Arrival, Error, Place, Stream};
+
+use super::places::place;
+use crate::context::Context;
+use crate::error::{Failure, Outcome};
+use crate::observe::Direction;
+use crate::queues::{Queue, Queues};
+use crate::sys::host_stack;
+use crate::sys::thread::SERVING;
+
+/// The two ends of a copy between the host and the device.
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    pub host: *mut u8,
+    pub device: u64,
+    pub len: usize,
+}
+
+impl Transfer {
+    pub fn new(host: *const c_void, device: *const c_void, len: usize) -> Self {
+        let (host, device) = (host.cast_mut().cast(), device as u64);
+        Self { host, device, len }
+    }
+}
+
+pub struct Copies {
+    pub(super) context: Arc<Context>,
+    pub(super) queues: Arc<Queues>,
+    /// The stream for the copies of a reverse offload, which must not wait for its kernel.
+    for_kernels: OnceLock<Stream>,
+}
+
+impl Copies {
+    pub fn new(context: &Arc<Context>, queues: &Arc<Queues>) -> Self {
+        Self {
+            context: context.clone(),
+            queues: queues.clone(),
+            for_kernels: OnceLock::new(),
+        }
+    }
+
+    /// Checks both ends, and returns `None` if there is nothing to copy.
+    fn check(&self, copy: Transfer) -> Outcome<Option<Place>> {
+        if copy.len == 0 {
+            return Ok(None);
+        }
+        if copy.host.is_null() && copy.device != 0 {
+            return Err("invalid host address".into());
+        }
+        let place = place(&self.context, copy.device, copy.len);
+        if copy.host as u64 != copy.device || copy.device == 0 {
+            return place.map(Some);
+        }
+        // The host device shares declared variables with the host.
+        let is_block = self.context.device.find_untracked(copy.device).is_some();
+        match place {
+            Ok(_) if self.context.engine.uses_host_memory() && !is_block => Ok(None),
+            Ok(_) | Err(Failure::Refused(_)) => Err("invalid host or device address".into()),
+            Err(other) => Err(other),
+        }
+    }
+
+    /// Checks a copy and has `submit` start it. Returns whether the device has yet to use the host
+    /// memory.
+    fn start(
+        &self,
+        (stream, queue): (&Stream, Option<&Queue>),
+        direction: Direction,
+        copy: Transfer,
+        submit: impl FnOnce(Place) -> offmap::Result<bool>,
+    ) -> Outcome<bool> {
+        let Some(place) = self.check(copy)? else {
+            return Ok(false);
+        };
+        let on = (stream, queue.map_or(0, |queue| queue.number));
+        Ok((self.context.observer).copy(on, direction, copy.len, || submit(place))?)
+    }
+
+    /// # Safety
+    ///
+    /// The host range is readable; if it is pinned, until the copy has completed.
+    pub unsafe fn upload(&self, copy: Transfer, queue: Option<&Queue>) -> Outcome<()> {
+        if SERVING.get() {
+            // SAFETY: by this function's contract.
+            return unsafe { self.copy_for_kernel(copy, Direction::Upload) };
+        }
+        self.queues.submit(queue, |stream| {
+            // SAFETY: by this function's contract.
+            let upload = |to| unsafe { stream.upload_raw(to, copy.host, copy.len) };
+            if self.start((stream, queue), Direction::Upload, copy, upload)? && queue.is_some() {
+                self.queues.pinned_copy_queued.store(true, Release);
+            }
+            Ok(())
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The host range is writable until the copy has been waited for.
+    pub unsafe fn download(&self, copy: Transfer, queue: Option<&Queue>) -> Outcome<()> {
+        if SERVING.get() {
+            // SAFETY: by this function's contract.
+            return unsafe { self.copy_for_kernel(copy, Direction::Download) };
+        }
+        let start = |stream: &Stream, arrival| {
+            // SAFETY: by this function's contract.
+            let download =
+                |from| unsafe { stream.download_raw(copy.host, from, copy.len, arrival) };
+            self.start((stream, queue), Direction::Download, copy, download)
+        };
+        if queue.is_none() {
+            return (self.queues).synchronously(|stream| start(stream, Arrival::OnReturn));
+        }
+        self.queues.submit(queue, |stream| {
+            let arrival = self.arrival(stream, copy.host);
+            if start(stream, arrival)? && arrival == Arrival::OnReturn {
+                self.queues.pinned_copy_queued.store(true, Release);
+            }
+            Ok(())
+        })
+    }
+
+    /// When an asynchronous download reaches pageable memory. By default that is before the call
+    /// returns, as under GCC's plugin, and programs that forget a wait depend on it.
+    fn arrival(&self, stream: &Stream, host: *const u8) -> Arrival {
+        let checks_waits = self.context.checks_waits();
+        // A program that has the stream may wait for it without telling the plugin.
+        if !(self.context.settings.async_downloads || checks_waits) || stream.is_shared() {
+            return Arrival::OnReturn;
+        }
+        match (host_stack::holds(host), checks_waits) {
+            (false, _) => Arrival::OnWait,
+            (true, true) => Arrival::OnWaitIfUnchanged,
+            (true, false) => Arrival::OnReturn,
+        }
+    }
+
+    pub fn copy(&self, to: u64, from: u64, len: usize, queue: Option<&Queue>) -> Outcome<()> {
+        if len == 0 {
+            return Ok(());
+        }
+        let context = &self.context;
+        self.queues.submit(queue, |stream| {
+            let (to, from) = (place(context, to, len)?, place(context, from, len)?);
+            let copy = || match stream.copy(to, from, len) {
+                // The ranges overlap, which GCC's plugin lets through.
+                Err(Error::InvalidArgument(_)) => {
+                    let spare = stream.alloc(len as u64)?;
+                    scopeguard::defer!(drop(stream.release(spare.id)));
+                    stream.copy(spare, from, len)?;
+                    stream.copy(to, spare, len)
+                }
+                result => result,
+            };
+            let on = (stream, queue.map_or(0, |queue| queue.number));
+            Ok(context.observer.copy(on, Direction::Within, len, copy)?)
+        })
+    }
+
+    pub fn fill(&self, to: u64, value: u8, len: usize) -> Outcome<()> {
+        if len == 0 {
+            return Ok(());
+        }
+        let fill = |stream: &Stream| Ok(stream.fill(place(&self.context, to, len)?, value, len)?);
+        self.queues.submit(None, fill)
+    }
+
+    /// Prepares for the copies of reverse offloads. libgomp loads one image at a time.
+    pub fn allow_reverse_offload(&self) -> Outcome<()> {
+        if self.for_kernels.get().is_none() {
+            let stream = (self.context).create_stream("the queue of reverse offload", false)?;
+            self.for_kernels.get_or_init(|| stream);
+        }
+        Ok(())
+    }
+
+    /// Copies for a kernel that is waiting for the host. The usual way could wait for that kernel.
+    ///
+    /// # Safety
+    ///
+    /// The host range is readable for an upload, and otherwise writable.
+    unsafe fn copy_for_kernel(&self, copy: Transfer, direction: Direction) -> Outcome<()> {
+        let (Some(gpu), Some(stream), 1..) =
+            (self.context.engine.gpu(), self.for_kernels.get(), copy.len)
+        else {
+            return Ok(());
+        };
+        let (is_upload, ends) = (
+            direction == Direction::Upload,
+            (copy.host.cast(), copy.device, copy.len),
+        );
+        // SAFETY: by this function's contract.
+        let run = |operation| unsafe { gpu.copy_and_wait(&operation, is_upload, ends) };
+        self.context.fail_on_fault(stream.begin().and_then(run))
+    }
+}

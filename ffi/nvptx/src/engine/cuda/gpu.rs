@@ -1,0 +1,234 @@
+//! A GPU's context and properties. The other files of this folder add its operations.
+
+use std::ffi::{CStr, CString, c_int, c_uint, c_void};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use offmap::backend::cuda::Cuda;
+use offmap::backend::cuda::driver::{self, Code, Driver, Handle};
+
+use super::api::{Api, api, attribute, call};
+use crate::error::Outcome;
+use crate::gomp;
+use crate::sys::lock::{self, Mutex};
+
+const CLOCK_RATE_KHZ: c_int = 13;
+const MULTIPROCESSORS: c_int = 16;
+const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
+const REGISTERS_PER_MULTIPROCESSOR: c_int = 82;
+const STREAM_NON_BLOCKING: c_uint = 1;
+const LOW_LATENCY_POOL: u32 = 8 << 10;
+
+pub struct Gpu {
+    pub(super) driver: &'static Driver,
+    pub(super) api: &'static Api,
+    /// The `CUdevice`. Programs are given its address.
+    pub device: c_int,
+    pub context: Handle,
+    /// Whether the program made the context current, rather than the plugin.
+    adopted: bool,
+    pub name: CString,
+    pub driver_version: CString,
+    pub(super) clock_khz: u32,
+    pub(super) multiprocessors: u32,
+    /// The major part of its compute capability.
+    pub(super) compute_major: u32,
+    pub(super) registers_per_multiprocessor: u32,
+    /// The dynamic shared memory of an OpenMP kernel.
+    pub(super) shared_bytes: u32,
+    /// The address of the in-kernel heap's arena, once an image has needed it.
+    pub(super) arena: AtomicU64,
+    /// A stream that waits for no other, or 0 until it is needed.
+    side_stream: AtomicUsize,
+}
+
+impl Gpu {
+    /// Adopts the thread's context if it is on this GPU, and otherwise retains the primary one.
+    pub fn open(index: usize) -> Outcome<(Cuda, Self)> {
+        // The primary contexts that the plugin has retained. One of these stays current on other
+        // threads after `acc_shutdown`, and must not be mistaken for a context of the program's.
+        static RETAINED_BEFORE: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
+        let (driver, api) = (Driver::installed()?, api()?);
+        let (mut device, mut current, mut current_device) = (0, 0, -1);
+        // SAFETY: each call writes one value.
+        unsafe {
+            driver.check(
+                "cuDeviceGet",
+                (driver.cuDeviceGet)(&mut device, index as c_int),
+            )?;
+            driver.check("cuCtxGetCurrent", (driver.cuCtxGetCurrent)(&mut current))?;
+            if current != 0 {
+                (driver.cuCtxGetDevice)(&mut current_device);
+            }
+        }
+        let adopted = current_device == device;
+        let backend = if adopted && !RETAINED_BEFORE.lock().contains(&current) {
+            // SAFETY: a program that lends its context keeps it until it shuts the device down.
+            unsafe { Cuda::from_context(current as *mut c_void) }?
+        } else {
+            let backend = Cuda::new(index)?;
+            let mut retained = RETAINED_BEFORE.lock();
+            retained.retain(|context| *context != backend.context() as Handle);
+            retained.push(backend.context() as Handle);
+            backend
+        };
+        let attribute = |which| attribute(device, which).map(|value| value.max(1));
+        let (mut name, mut version) = ([0_u8; 256], 0);
+        // SAFETY: the driver writes at most the length given, and one integer.
+        unsafe {
+            let code = (api.cuDeviceGetName)(name.as_mut_ptr().cast(), 255, device);
+            driver.check("cuDeviceGetName", code)?;
+            driver.check("cuDriverGetVersion", (api.cuDriverGetVersion)(&mut version))?;
+        }
+        let version = format!("CUDA Driver {}.{}", version / 1000, version % 1000 / 10);
+        let gpu = Self {
+            driver,
+            api,
+            device,
+            context: backend.context() as Handle,
+            adopted,
+            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().into(),
+            driver_version: CString::new(version).unwrap_or_default(),
+            clock_khz: attribute(CLOCK_RATE_KHZ)?,
+            compute_major: attribute(COMPUTE_CAPABILITY_MAJOR)?,
+            multiprocessors: attribute(MULTIPROCESSORS)?,
+            registers_per_multiprocessor: attribute(REGISTERS_PER_MULTIPROCESSOR)?,
+            shared_bytes: shared_bytes(),
+            arena: AtomicU64::new(0),
+            side_stream: AtomicUsize::new(0),
+        };
+        gpu.attach_thread()?;
+        gpu.size_native_stacks()?;
+        Ok((backend, gpu))
+    }
+
+    fn size_native_stacks(&self) -> Outcome<()> {
+        const STACK_SIZE: c_int = 0;
+        match size_from_env("GOMP_NVPTX_NATIVE_GPU_THREAD_STACK_SIZE") {
+            None | Some(0) => Ok(()),
+            Some(bytes) => {
+                // SAFETY: this takes no pointer.
+                Ok(unsafe { call!(self.api.cuCtxSetLimit(STACK_SIZE, bytes as usize)) }?)
+            }
+        }
+    }
+
+    /// The GPU's UUID as GCC's plugin spells it, with one hyphen fewer than is usual.
+    pub fn unique_id(&self) -> Option<String> {
+        type GetUuid = unsafe extern "C" fn(*mut [u8; 16], c_int) -> Code;
+        // The newer one tells the instances of a partitioned GPU apart.
+        let found =
+            driver::symbol("cuDeviceGetUuid_v2").or_else(|| driver::symbol("cuDeviceGetUuid"))?;
+        let mut uuid = [0; 16];
+        // SAFETY: both have that signature, and write one UUID.
+        let code = unsafe {
+            std::mem::transmute::<*mut c_void, GetUuid>(found.as_ptr())(&mut uuid, self.device)
+        };
+        let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+        let groups = ["GPU", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..]];
+        (code == 0).then(|| groups.join("-"))
+    }
+
+    fn current(&self) -> offmap::Result<Handle> {
+        let mut current = 0;
+        // SAFETY: the driver writes one handle.
+        let code = unsafe { (self.driver.cuCtxGetCurrent)(&mut current) };
+        self.driver.check("cuCtxGetCurrent", code).map(|()| current)
+    }
+
+    /// Makes the context current, unless the program has another on this GPU.
+    pub fn attach_thread(&self) -> Outcome<()> {
+        let (current, mut device) = (self.current()?, -1);
+        if current == self.context {
+            return Ok(());
+        }
+        // SAFETY: the first call writes one integer, and the context is valid.
+        unsafe {
+            if current == 0
+                || (self.driver.cuCtxGetDevice)(&mut device) != 0
+                || device != self.device
+            {
+                self.driver
+                    .check("cuCtxSetCurrent", (self.api.cuCtxSetCurrent)(self.context))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Undoes `attach_thread` at shutdown. A context that the program lent stays current.
+    pub fn leave_thread(&self) {
+        if !self.adopted && self.current() == Ok(self.context) {
+            // SAFETY: this only pops the thread's context.
+            unsafe { (self.api.cuCtxSetCurrent)(0) };
+        }
+    }
+
+    /// Makes a driver call in the GPU's context.
+    pub(super) fn call(
+        &self,
+        name: &'static str,
+        call: impl FnOnce() -> Code,
+    ) -> offmap::Result<()> {
+        lock::debug_assert_none_held();
+        if self.current()? == self.context {
+            return self.driver.check(name, call());
+        }
+        // SAFETY: the context is valid while the device is.
+        let pushed = unsafe { (self.driver.cuCtxPushCurrent_v2)(self.context) };
+        self.driver.check("cuCtxPushCurrent", pushed)?;
+        let code = call();
+        // SAFETY: this undoes the push above.
+        unsafe { (self.driver.cuCtxPopCurrent_v2)(&mut 0) };
+        self.driver.check(name, code)
+    }
+
+    pub(super) fn side_stream(&self) -> Outcome<Handle> {
+        let mut stream = self.side_stream.load(Ordering::Acquire);
+        if stream != 0 {
+            return Ok(stream);
+        }
+        // SAFETY: the driver writes one handle.
+        unsafe { call!(self.driver.cuStreamCreate(&mut stream, STREAM_NON_BLOCKING)) }?;
+        let stored =
+            (self.side_stream).compare_exchange(0, stream, Ordering::AcqRel, Ordering::Acquire);
+        let Err(first) = stored else {
+            return Ok(stream);
+        };
+        // SAFETY: nobody else has seen this stream.
+        unsafe { call!(self.driver.cuStreamDestroy_v2(stream)) }?;
+        Ok(first)
+    }
+
+    /// Delivers what completed kernels printed, which synchronising any stream does.
+    pub fn flush_output(&self) -> Outcome<()> {
+        let stream = self.side_stream()?;
+        // SAFETY: the stream lives until `close`.
+        Ok(unsafe { call!(self.driver.cuStreamSynchronize(stream)) }?)
+    }
+
+    pub fn close(&self) {
+        let arena = self.arena.swap(0, Ordering::AcqRel);
+        let stream = self.side_stream.swap(0, Ordering::AcqRel);
+        // SAFETY: no work is left, and the swaps hand each out once.
+        unsafe {
+            (arena != 0).then(|| call!(self.driver.cuMemFree_v2(arena)));
+            (stream != 0).then(|| call!(self.driver.cuStreamDestroy_v2(stream)));
+        }
+    }
+}
+
+fn shared_bytes() -> u32 {
+    match gomp::get().release.has_low_latency_pool() {
+        true => size_from_env("GOMP_NVPTX_LOWLAT_POOL").unwrap_or(LOW_LATENCY_POOL),
+        false => 0,
+    }
+}
+
+/// Reads one of the variables of GCC's plugin. As there, a bad value is named and ignored.
+fn size_from_env(name: &str) -> Option<u32> {
+    let bytes = offmap::parse::size(&std::env::var(name).ok()?).ok();
+    let bytes = bytes.and_then(|bytes| bytes.try_into().ok());
+    if bytes.is_none() {
+        gomp::get().error(format_args!("Error parsing {name}"));
+    }
+    bytes
+}

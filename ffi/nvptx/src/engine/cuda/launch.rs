@@ -1,0 +1,93 @@
+//! Launches on a GPU, and how many threads a kernel can have there.
+
+use std::ffi::c_int;
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering;
+
+use offmap::Operation;
+use offmap::backend::cuda::driver::Handle;
+
+use super::gpu::Gpu;
+use crate::engine::kernel::{Kernel, Launch, STACK_BYTES};
+use crate::gomp::geometry::{Occupancy, WARP};
+
+impl Gpu {
+    pub fn occupancy(&self, kernel: &Kernel, limit: u32) -> offmap::Result<Occupancy> {
+        let limit = limit.min(u16::MAX.into());
+        let mut packed = kernel.occupancy.load(Ordering::Relaxed);
+        if packed == 0 || packed as u16 != limit as u16 {
+            let (mut blocks, mut threads) = (0, 0);
+            let (best, function) = (self.api.cuOccupancyMaxPotentialBlockSize, kernel.function);
+            // SAFETY: the driver writes two integers, and the function's module is loaded.
+            let ask = || unsafe { best(&mut blocks, &mut threads, function, 0, 0, limit as c_int) };
+            self.call("cuOccupancyMaxPotentialBlockSize", ask)?;
+            packed = (blocks as u64) << 32 | (threads as u64) << 16 | u64::from(limit);
+            kernel.occupancy.store(packed, Ordering::Relaxed);
+        }
+        Ok(Occupancy {
+            blocks: (packed >> 32) as u32,
+            threads: u32::from((packed >> 16) as u16),
+        })
+    }
+
+    pub fn resident_blocks(&self, kernel: &Kernel, threads: u32) -> u32 {
+        self.registers_per_multiprocessor / (kernel.registers * threads) * self.multiprocessors
+    }
+
+    pub fn launch(&self, on: &Operation, kernel: &Kernel, launch: Launch) -> offmap::Result<()> {
+        let (size, shared, words) = match launch {
+            Launch::OpenAcc { dims, array } => {
+                ([dims.gangs, dims.vector, dims.workers], 0, [array, 0, 0])
+            }
+            Launch::OpenMp(region) => {
+                let words = [region.variables, region.stacks, STACK_BYTES];
+                (
+                    [region.teams, WARP, region.threads],
+                    self.shared_bytes,
+                    words,
+                )
+            }
+        };
+        // SAFETY: GCC's kernels take these words or the first of them, and the memory that they
+        // name outlives the operation.
+        unsafe { self.launch_function(on, kernel.function, size, shared, words) }
+    }
+
+    /// Launches `blocks` blocks of `x` by `y` threads, with `shared` bytes of dynamic shared memory.
+    ///
+    /// # Safety
+    ///
+    /// The function's parameters are `words`, or the first few of them. The memory that they name
+    /// outlives the operation.
+    pub unsafe fn launch_function(
+        &self,
+        operation: &Operation,
+        function: Handle,
+        [blocks, x, y]: [u32; 3],
+        shared: u32,
+        mut words: [u64; 3],
+    ) -> offmap::Result<()> {
+        let mut places = words.each_mut().map(|to| std::ptr::from_mut(to).cast());
+        let (launch, on, places) = (
+            self.api.cuLaunchKernel,
+            operation.raw().0,
+            places.as_mut_ptr(),
+        );
+        // SAFETY: by this function's contract.
+        self.call("cuLaunchKernel", || unsafe {
+            launch(
+                function,
+                blocks,
+                1,
+                1,
+                x,
+                y,
+                1,
+                shared,
+                on,
+                places,
+                null_mut(),
+            )
+        })
+    }
+}

@@ -1,0 +1,13 @@
+//! One GPU. All of the plugin's own calls to the CUDA driver are in this folder.
+
+mod api;
+mod events;
+mod globals;
+mod gpu;
+mod launch;
+mod link;
+mod memory;
+
+pub use self::api::{device_count, reaches_pageable_memory};
+pub use self::gpu::Gpu;
+pub use self::memory::Rows;

@@ -1,0 +1,81 @@
+//! Loaded images, their kernels, and the description of one launch.
+
+use std::ffi::{CStr, CString};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use super::order::RegionOrder;
+use crate::gomp::geometry::Dims;
+
+/// The size of each OpenMP thread's soft stack, which GCC's code uses in place of the GPU's own.
+pub const STACK_BYTES: u64 = 128 << 10;
+
+/// A kernel of a loaded image. libgomp holds a pointer to it until the image is unloaded.
+#[derive(Default)]
+pub struct Kernel {
+    pub symbol: CString,
+    /// The name that messages and reports give it.
+    pub label: Arc<str>,
+    /// The dimensions that the compiler fixed.
+    pub dims: Dims,
+    pub max_threads: u32,
+    /// All the kernels of an image share this.
+    pub order: Arc<RegionOrder>,
+    /// A `CUfunction`, or the address of the host version.
+    pub(super) function: usize,
+    pub(super) registers: u32,
+    /// The last occupancy found, packed with the limit that it was found for, or 0 before that.
+    pub(super) occupancy: AtomicU64,
+}
+
+impl Kernel {
+    pub(super) fn new(name: &CStr, dims: Dims, function: usize, order: &Arc<RegionOrder>) -> Self {
+        Self {
+            symbol: name.into(),
+            label: offmap_protocol::kernel_name(&name.to_string_lossy()).into(),
+            dims,
+            max_threads: 1024,
+            order: order.clone(),
+            function,
+            ..Self::default()
+        }
+    }
+}
+
+/// A loaded image.
+#[derive(Default)]
+pub struct Module {
+    /// The address by which libgomp names the image.
+    pub key: usize,
+    pub kernels: Vec<Kernel>,
+    pub variables: Vec<Range<u64>>,
+    /// Where libgomp writes the device's number and OpenMP's other internal control variables. It
+    /// is empty if the image has no use for them.
+    pub icvs: Range<u64>,
+    /// A `CUmodule`, or 0 on the host device.
+    pub handle: usize,
+    /// On the host device, the cells that stand in for the pointers of `link` variables.
+    pub(super) _cells: Box<[AtomicU64]>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Launch {
+    /// `array` is the device address of the kernel's arguments.
+    OpenAcc {
+        dims: Dims,
+        array: u64,
+    },
+    OpenMp(RegionLaunch),
+}
+
+#[derive(Clone, Copy)]
+pub struct RegionLaunch {
+    pub teams: u32,
+    pub threads: u32,
+    /// The limit that the program gave, or 0 for none.
+    pub thread_limit: u32,
+    /// The device addresses of the region's arguments and of its threads' soft stacks.
+    pub variables: u64,
+    pub stacks: u64,
+}

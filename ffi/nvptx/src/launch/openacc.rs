@@ -1,0 +1,50 @@
+//! Launches of OpenACC kernels.
+
+use crate::engine::{Kernel, Launch};
+use crate::error::Outcome;
+use crate::gomp::geometry::Dims;
+use crate::gomp::{self, profiling};
+use crate::queues::{Queue, Queues};
+
+/// The array of addresses and values that a kernel takes.
+#[derive(Clone, Copy)]
+pub enum Array<'a> {
+    OnDevice(u64),
+    OnHost(&'a [u8]),
+}
+
+/// Launches `kernel` on `queue`. With no queue, it launches and waits.
+pub fn exec(
+    queues: &Queues,
+    kernel: &Kernel,
+    array: Array,
+    dims: Dims,
+    queue: Option<&Queue>,
+) -> Outcome<()> {
+    queues.submit(queue, |stream| {
+        let (libgomp, queue) = (gomp::get(), queue.unwrap_or(&queues.sync));
+        let (context, mut dims) = (&queue.context, kernel.dims.or(dims));
+        if !dims.is_chosen() {
+            let defaults = [libgomp.default_dim(0), libgomp.default_dim(1), 0].into();
+            dims = dims.choose(defaults, context.engine.occupancy(kernel, dims.threads())?);
+        }
+        let name = kernel.symbol.to_str().unwrap_or(&kernel.label);
+        dims.check(name, kernel.max_threads)?;
+        libgomp.debug(format_args!(
+            "  nvptx_exec: kernel {name}: launch gangs={}, workers={}, vectors={}",
+            dims.gangs, dims.workers, dims.vector
+        ));
+        // The tool's callbacks run outside the operation, which fini would have to wait for.
+        profiling::launching(&kernel.symbol, dims, || {
+            let (mut operation, array) = match array {
+                Array::OnDevice(address) => (stream.begin()?, address),
+                Array::OnHost([]) => (stream.begin()?, 0),
+                Array::OnHost(bytes) => queue.arguments.begin(stream, bytes)?,
+            };
+            let launch = Launch::OpenAcc { dims, array };
+            context.launch((stream, queue.number), &mut operation, kernel, launch)
+        })?;
+        libgomp.debug(format_args!("  nvptx_exec: kernel {name}: finished"));
+        Ok(())
+    })
+}

@@ -1,0 +1,132 @@
+//! Launches of OpenMP target regions.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use offmap::{Stream, Ticket};
+
+use super::reverse::Reverse;
+use super::soft_stacks::SoftStacks;
+use crate::context::Context;
+use crate::engine::{Kernel, Launch, LaunchSize, RegionLaunch, STACK_BYTES};
+use crate::error::Outcome;
+use crate::gomp::{self, geometry::Request};
+use crate::queues::Queues;
+
+/// How long `--check` holds back a `nowait` region. A plugin is not told when the program waits.
+const HELD_FOR: Duration = Duration::from_millis(5);
+
+/// A target region as libgomp hands it over.
+#[derive(Clone, Copy)]
+pub struct Region<'a> {
+    pub kernel: &'a Kernel,
+    /// The device address of its arguments.
+    pub variables: u64,
+    pub request: Request,
+}
+
+/// Runs a device's target regions.
+pub struct Regions {
+    context: Arc<Context>,
+    queues: Arc<Queues>,
+    stacks: SoftStacks,
+    pub reverse: Reverse,
+}
+
+impl Regions {
+    pub fn new(context: &Arc<Context>, queues: &Arc<Queues>) -> Self {
+        Self {
+            context: context.clone(),
+            queues: queues.clone(),
+            stacks: SoftStacks::default(),
+            reverse: Reverse::default(),
+        }
+    }
+
+    /// Runs a region and waits for it.
+    pub fn run(&self, region: Region) -> Outcome<()> {
+        let run = || {
+            if self.reverse.is_on() {
+                return self.reverse.serve(|stream| self.submit(region, stream));
+            }
+            let lease = self.queues.omp.lease(&self.context)?;
+            self.submit(region, &lease.stream)?;
+            Ok(lease.stream.synchronize()?)
+        };
+        self.context.fail_on_fault(run())
+    }
+
+    /// Starts a `nowait` region, and tells libgomp when it has ended.
+    ///
+    /// # Safety
+    ///
+    /// `task` is libgomp's token for this region.
+    pub unsafe fn start(&self, region: Region, task: usize) -> Outcome<()> {
+        // SAFETY: by this function's contract, and each path below calls this at most once.
+        let complete_task = move || unsafe { gomp::get().complete_task(task) };
+        if self.reverse.is_on() {
+            return self.run(region).map(|()| complete_task());
+        }
+        let start = || {
+            let lease = self.queues.omp.lease(&self.context)?;
+            if self.context.checks_waits() {
+                let due = Instant::now() + HELD_FOR;
+                let left = move || due.saturating_duration_since(Instant::now());
+                (lease.stream.begin()?).run(move || std::thread::sleep(left()))?;
+            }
+            self.submit(region, &lease.stream)?;
+            (self.context.observer).nowait(lease.number, region.kernel, region.variables);
+            Outcome::Ok(lease)
+        };
+        let lease = self.context.fail_on_fault(start())?;
+        let (context, queues, held) = (self.context.clone(), self.queues.clone(), lease.clone());
+        let has_data = region.variables != 0;
+        Ok(lease.stream.notify(move |result| {
+            drop(held);
+            match result {
+                Ok(()) => drop(context.engine.gpu().map(|gpu| gpu.flush_output())),
+                Err(_) if has_data => queues.omp.nowait_faulted.store(true, Ordering::Release),
+                // With nothing to unmap, the plugin will not see whether the program waits.
+                Err(_) if offmap_exit::has_begun() => {}
+                fault => drop(context.fail_on_fault(fault)),
+            }
+            complete_task();
+        })?)
+    }
+
+    fn submit(&self, region: Region, stream: &Stream) -> Outcome<()> {
+        let (context, kernel, request) = (&self.context, region.kernel, region.request);
+        self.queues.wait_for_all()?;
+        if context.engine.has_cuda_streams() {
+            stream.wait_for(&self.queues.sync.stream())?;
+        }
+        let resident = |threads| context.engine.resident_blocks(kernel, threads);
+        let (teams, threads) = request.choose(kernel.max_threads, resident);
+        gomp::get().debug(format_args!(
+            "  GOMP_OFFLOAD_run: kernel {}: launch [(teams: {teams}), 1, 1] \
+             [(lanes: 32), (threads: {threads}), 1]",
+            kernel.symbol.to_string_lossy()
+        ));
+        let launch = |stacks, earlier: &[Ticket]| {
+            let mut operation = stream.begin()?;
+            (earlier.iter()).try_for_each(|ticket| operation.after(ticket))?;
+            let launch = Launch::OpenMp(RegionLaunch {
+                teams,
+                threads,
+                thread_limit: request.threads.max(0) as u32,
+                variables: region.variables,
+                stacks,
+            });
+            context.launch((stream, 0), &mut operation, kernel, launch)?;
+            Ok(operation.finish())
+        };
+        if !context.engine.has_soft_stacks() {
+            return launch(0, &[]).map(drop);
+        }
+        let size = LaunchSize::of(request, teams, threads);
+        let in_order = |stacks| kernel.order.launch(size, |earlier| launch(stacks, earlier));
+        let bytes = u64::from(teams * threads) * STACK_BYTES;
+        self.stacks.with(stream, bytes, in_order).map(drop)
+    }
+}

@@ -1,0 +1,105 @@
+//! A device's streams, and the order between them that programs get from GCC's plugin.
+
+mod arguments;
+mod omp_streams;
+mod queue;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use offmap::Stream;
+
+use self::omp_streams::OmpStreams;
+pub use self::queue::Queue;
+use crate::context::Context;
+use crate::error::Outcome;
+use crate::sys::lock::{Mutex, QUEUES};
+
+pub struct Queues {
+    context: Arc<Context>,
+    /// Where synchronous copies and OpenACC launches go. On a GPU this is CUDA's legacy default
+    /// stream, which waits for the queues and for the program's own blocking streams, and they for it.
+    pub sync: Queue,
+    /// The OpenACC queues, in order of first use.
+    list: Mutex<Vec<Arc<Queue>>, QUEUES>,
+    pub omp: OmpStreams,
+    /// This is set when a copy of pinned memory is queued. The program can see when that happens.
+    pub pinned_copy_queued: AtomicBool,
+    /// This is set by each synchronous operation.
+    pub ran_synchronously: AtomicBool,
+}
+
+impl Queues {
+    pub fn new(context: &Arc<Context>) -> Outcome<Self> {
+        let stand_in = || context.create_stream("the default stream", true);
+        let stream = context.device.default_stream().map_or_else(stand_in, Ok)?;
+        Ok(Self {
+            context: context.clone(),
+            sync: Queue::new(context, 0, Arc::new(stream)),
+            list: Mutex::default(),
+            omp: OmpStreams::default(),
+            pinned_copy_queued: AtomicBool::new(false),
+            ran_synchronously: AtomicBool::new(false),
+        })
+    }
+
+    /// Adds an OpenACC queue. libgomp creates one at a time, and cannot survive a failure here. So a
+    /// device that has faulted or closed still gets a queue, on which everything fails as usual.
+    pub fn create(&self) -> Arc<Queue> {
+        let number = self.list.lock().len() as u32 + 1;
+        let stream = self.context.create_stream(queue::name(number), true);
+        // Work on the synchronous stream is in order with everything, so it is always correct.
+        let stream = stream.map_or_else(|_| self.sync.stream(), Arc::new);
+        let queue = Arc::new(Queue::new(&self.context, number, stream));
+        self.list.lock().push(queue.clone());
+        queue
+    }
+
+    pub fn all(&self) -> Vec<Arc<Queue>> {
+        self.list.lock().clone()
+    }
+
+    /// Waits for the OpenACC queues, as a synchronous operation must. The default stream would wait
+    /// for them too, but the host has to, and the host device has no such stream.
+    pub fn wait_for_all(&self) -> Outcome<()> {
+        if self.context.checks_waits() {
+            return Ok(());
+        }
+        let busy: Vec<_> = (self.list.lock().iter())
+            .flat_map(|q| q.if_busy())
+            .collect();
+        Ok(busy.iter().try_for_each(|stream| stream.synchronize())?)
+    }
+
+    /// Runs a synchronous operation. `submit` returns whether its work has yet to be waited for.
+    pub fn synchronously(&self, submit: impl FnOnce(&Stream) -> Outcome<bool>) -> Outcome<()> {
+        self.ran_synchronously.store(true, Relaxed);
+        self.context
+            .fail_on_fault(self.wait_for_all().and_then(|()| {
+                let stream = self.sync.stream();
+                if submit(&stream)? {
+                    stream.synchronize()?;
+                }
+                Ok(())
+            }))
+    }
+
+    /// Runs an operation on `queue`. With no queue, it runs synchronously and is waited for.
+    pub fn submit(
+        &self,
+        queue: Option<&Queue>,
+        submit: impl FnOnce(&Stream) -> Outcome<()>,
+    ) -> Outcome<()> {
+        let Some(queue) = queue else {
+            return self.synchronously(|stream| submit(stream).map(|()| true));
+        };
+        let stream = queue.stream_after(&self.sync);
+        (self.context).defer_fault(stream.and_then(|stream| submit(&stream)))
+    }
+
+    /// Releases what the queues keep for their own sake, so that fini counts only the program's maps.
+    pub fn drop_caches(&self) {
+        self.sync.forget_arguments();
+        self.all().iter().for_each(|queue| queue.forget_arguments());
+    }
+}
