@@ -3,9 +3,11 @@
    flags: -fopenacc
 
    case: empty
+   portable: yes
    report: abandoned == 0
 
    case: running
+   portable: yes
    report: drained >= 1 and abandoned == 0
 
    case: running.abandon
@@ -23,13 +25,16 @@
    most-repeats: 2
 
    case: copyout_to_dead_frame
+   portable: yes
    report: abandoned == 0
 
    case: backlog
+   portable: yes
    report: launches == 2000 and abandoned == 0
 
    On the host device a kernel's abort is the host's own.
    case: abort_sync
+   portable: fails
    except: layer
    status: 1
    status@host: 134
@@ -37,6 +42,7 @@
    stderr@gpu: libgomp: cuStreamSynchronize error:.*device_abort.*
 
    case: abort_async_waited
+   portable: fails
    except: layer
    status: 1
    status@host: 134
@@ -45,6 +51,7 @@
    stderr?: libgomp: wait on 1 failed
 
    case: abort_async_unwaited
+   portable: may-fail
    except: layer
    status@host: 134
    stderr@double: libgomp: cuStreamSynchronize error:.*device_abort.*
@@ -66,13 +73,17 @@
    stderr+: .*(libgomp: |error: ).*
 
    case: use_after_shutdown
+   portable: may-fail
    status: 1
+   status@portable: 0
    stderr: (libgomp|offmap): .*acc_init.*
 
    case: shutdown_then_restart
+   portable: yes
    report: launches == 2
 
    case: other_threads_busy
+   portable: yes
    report: abandoned == 0
    exits-within: 7
 
@@ -85,16 +96,20 @@
    most-repeats: 2
 
    case: forked_child_exits
+   portable: yes
    report: devices == 1 and launches == 1 and abandoned == 0
 
    case: free_in_late_handler
+   portable: yes
 
    case: scratch_outruns_memory
+   portable: yes
    env: OFFMAP_HOST_MEMORY=1G DOUBLE_MEMORY=1G
    report: launches >= 41
    alone@gpu:
 
    case: queue_joins_do_not_leak
+   portable: yes
 */
 #include <openacc.h>
 #include <pthread.h>

@@ -1,6 +1,7 @@
 /* C++ objects that own device memory, and are destroyed while work is running or after fini.
 
    flags: -fopenacc
+   portable: yes
    stdout: destroyed
 
    case: static_destructor_runs_after_fini
@@ -12,15 +13,12 @@
    report: abandoned >= 1
 
    case: local_static_is_destroyed_before_fini
-   stock: passes
    report: abandoned == 0
 
    case: thread_local_is_destroyed_at_exit
-   stock: passes
    report: abandoned == 0
 
    case: exception_unwinds_past_running_work
-   stock: passes
    status: 2
    report: abandoned == 0
 */

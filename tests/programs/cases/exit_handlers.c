@@ -7,7 +7,7 @@
    report: abandoned == 0
 
    case: wait_in_early_handler
-   stock: passes
+   portable: yes
    case: wait_in_early_handler.async_downloads
    env: OFFMAP_ASYNC_DOWNLOADS=on
    case: wait_in_middle_handler
@@ -15,10 +15,10 @@
    case: wait_in_middle_handler.async_downloads
    env: OFFMAP_ASYNC_DOWNLOADS=on
    case: wait_in_late_handler
-   stock: passes
+   portable: yes
 
    case: region_in_middle_handler
-   stock: passes
+   portable: yes
    report: launches == 2
 
    case: early_wait_spares_dead_frame
@@ -32,13 +32,15 @@
    env: OFFMAP_ASYNC_DOWNLOADS=on
 
    case: early_handler_joins_launching_threads
-   stock: passes
+   portable: yes
    case: middle_handler_joins_launching_threads
    stock: passes
    case: late_handler_joins_launching_threads
+   portable: yes
    exits-within: 7
 
    case: late_handler_unmaps
+   portable: yes
 
    case: shutdown_in_early_handler_has_no_deadline
    env: OFFMAP_FINI=abandon
@@ -58,9 +60,9 @@ static void run_handler(void) {
 static void start_with_handler(enum when when, void (*body)(void)) {
   handler = body;
   if (when == LATE) atexit(run_handler);
-  CHECK(acc_get_num_devices(acc_device_nvidia) > 0);
+  CHECK(acc_get_num_devices(acc_device_not_host) > 0);
   if (when == MIDDLE) atexit(run_handler);
-  acc_init(acc_device_nvidia);
+  acc_init(acc_device_not_host);
   if (when == EARLY) atexit(run_handler);
 }
 
@@ -168,7 +170,7 @@ static void late_handler_unmaps(void) {
   store_later(cell = device_int(), 1, BRIEF, 1);
 }
 
-static void shut_down(void) { acc_shutdown(acc_device_nvidia); }
+static void shut_down(void) { acc_shutdown(acc_device_not_host); }
 
 static void shutdown_in_early_handler_has_no_deadline(void) {
   start_with_handler(EARLY, shut_down);

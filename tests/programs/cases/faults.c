@@ -7,8 +7,10 @@
    stderr: libgomp: cuStreamSynchronize error:.*faulty.*
 
    case: polled
+   portable: fails
    case: polled_with_all_queues
    case: waited_by_directive
+   portable: fails
    stderr?: libgomp: wait on 1 failed
    case: waited_by_directive_long_after
    stderr?: libgomp: wait on 1 failed
@@ -17,8 +19,10 @@
    case: waited_with_all_queues
    stderr?: libgomp: wait all failed
    case: waited_through_another_queue
+   portable: fails
    stderr?: libgomp: wait on 2 failed
    case: waited_by_another_thread
+   portable: fails
    stderr?: libgomp: wait on 1 failed
    case: waited_by_two_threads
    libgomp prints in pieces, so its own lines from the two threads may mix.
@@ -31,6 +35,7 @@
    stderr?: libgomp: wait all failed
 
    case: unwaited_keeps_status
+   portable: may-fail
    status: 3
    stdout: buffered
    case: unwaited_keeps_status.no_pool
@@ -86,7 +91,7 @@ static void waited_through_another_queue(void) {
 }
 
 static void *wait_for_queue(void *queue) {
-  acc_set_device_num(0, acc_device_nvidia);
+  acc_set_device_num(0, acc_device_not_host);
   acc_wait((int)(long)queue);
   return NULL;
 }
@@ -111,7 +116,7 @@ static void waited_by_a_synchronous_copy(void) {
 
 static void waited_by_shutdown(void) {
   faulty(1);
-  acc_shutdown(acc_device_nvidia);
+  acc_shutdown(acc_device_not_host);
 }
 
 static void among_busy_queues(void) {

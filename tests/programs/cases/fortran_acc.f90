@@ -4,14 +4,14 @@
 ! stdout: started
 !
 ! case: program_ends
-! stock: passes
+! portable: yes
 ! report: drained >= 1 and abandoned == 0
 ! case: program_ends.abandon
 ! env: OFFMAP_FINI=abandon
 ! stderr: offmap: abandoned.*churn.*
 ! report: abandoned >= 1
 ! case: stop_keeps_its_code
-! stock: passes
+! portable: yes
 ! status: 3
 ! stderr: STOP 3
 ! report: drained >= 1 and abandoned == 0

@@ -11,21 +11,24 @@
    stock: passes
    report: launches == 3
    case: teardown_does_not_read_an_unloaded_image
+   portable: yes
    report: launches == 2 and drained >= 1
    case: restart_does_not_read_an_unloaded_image
    stock: passes
    case: program_leaves_the_librarys_directory
    stock: passes
    case: library_stays_loaded_with_work_running
+   portable: yes
    report: drained >= 1
 
    case: constructor_offloads_inside_dlopen
-   stock: passes
+   portable: yes
    report: launches == 2 and drained >= 1
 
    When the device starts before main, the libraries' destructors run ahead of its exit handlers.
    The images are unloaded first, and the driver shuts down before libgomp finalises the device.
    case: constructor_offloads_before_main
+   portable: yes
    env: DOUBLE_ALLOW=leak,shutdown
    env@layer: DOUBLE_ALLOW=leak,shutdown,free,callback,context
    report: launches == 3 and drained >= 1 and abandoned == 0

@@ -4,6 +4,7 @@
    flags: -fopenmp
 
    case: running_at_exit
+   portable: yes
    except: layer
    report: drained >= 1 and abandoned == 0
    case: running_at_exit.nowait_off
@@ -18,7 +19,7 @@
    exits-within: 2.5
 
    case: drained_region_prints
-   stock: passes
+   portable: yes
    stdout: region 7
 
    case: forgotten_taskwait.nowait_off
@@ -42,9 +43,11 @@
    env: OFFMAP_CHECK=on
 
    case: threads_offload_during_exit
+   portable: yes
    status: 5
    exits-within: 7
    case: one_thread_of_a_team_exits
+   portable: yes
    status: 5
    exits-within: 7
 
@@ -53,15 +56,18 @@
    status: 1
    stderr: libgomp: cuCtxSynchronize error: .*
    case: fault_in_a_region
+   portable: fails
    except: host layer
    status: 1
    stderr: libgomp: cu\w+Synchronize error:.*faulty.*
    case: fault_before_taskwait
+   portable: fails
    except: host layer
    status: 1
    stderr: libgomp: cu\w+Synchronize error:.*faulty.*
    stderr?: libgomp: Copying of .*
    case: fault_never_waited_for
+   portable: may-fail
    except: host layer
    status: 3
    stderr: libgomp: cuStreamSynchronize error:.*faulty.*
@@ -170,12 +176,12 @@ static void one_thread_of_a_team_exits(void) {
 
 static void faulty(void) {
 #pragma omp target
-  if (slowly(1, BRIEF)) abort();
+  if (slowly(1, BRIEF)) device_abort();
 }
 
 static void faulty_later(void) {
 #pragma omp target nowait
-  if (slowly(1, BRIEF)) abort();
+  if (slowly(1, BRIEF)) device_abort();
 }
 
 static void fault_in_a_region(void) { faulty(); }

@@ -10,12 +10,12 @@
    stdout: kernel 7
 
    case: waited_kernel_prints_before_the_host
-   stock: passes
+   portable: yes
    stdout: kernel 7
    stdout: host
 
    case: drain_keeps_status_and_output
-   stock: passes
+   portable: yes
    status: 42
    stdout: unfinished line
    report: drained >= 1
@@ -32,6 +32,7 @@
    stdout: unfinished line
 
    case: exit_from_another_thread
+   portable: yes
    status: 42
    stdout: unfinished line
    report: drained >= 1

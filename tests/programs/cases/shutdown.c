@@ -22,6 +22,7 @@
    launches: none
 
    case: exit_drains_the_second_life
+   portable: yes
    report: drained >= 1
 
    case: allocation_without_init_is_refused
@@ -33,25 +34,25 @@
 static void waits_for_kernels(void) {
 #pragma acc parallel num_gangs(1) async(1)
   printf("kernel %d\n", slowly(7, SHORT));
-  acc_shutdown(acc_device_nvidia);
+  acc_shutdown(acc_device_not_host);
   puts("shut down");
 }
 
 static void completes_downloads(void) {
   int result = 0;
   download_later(&result, 7, BRIEF, 1);
-  acc_shutdown(acc_device_nvidia);
+  acc_shutdown(acc_device_not_host);
   CHECK(result == 7);
 }
 
 static void each_life_starts_afresh(void) {
   int results[3];
   for (int life = 0; life < 3; life++) {
-    acc_init(acc_device_nvidia);
+    acc_init(acc_device_not_host);
     CHECK(acc_async_test_all());
     store_later(device_int(), 1, BRIEF, 2);
     download_later(&results[life], 7, BRIEF, 1);
-    acc_shutdown(acc_device_nvidia);
+    acc_shutdown(acc_device_not_host);
     CHECK(results[life] == 7);
     results[life] = 0;
     for (int earlier = 0; earlier < life; earlier++) CHECK(results[earlier] == 0);
@@ -60,23 +61,23 @@ static void each_life_starts_afresh(void) {
 
 static void drivers_version_outlives_the_device(void) {
   char copy[64];
-  acc_init(acc_device_nvidia);
-  const char *version = acc_get_property_string(0, acc_device_nvidia, acc_property_driver);
+  acc_init(acc_device_not_host);
+  const char *version = acc_get_property_string(0, acc_device_not_host, acc_property_driver);
   snprintf(copy, sizeof copy, "%s", version);
-  acc_shutdown(acc_device_nvidia);
+  acc_shutdown(acc_device_not_host);
   CHECK(*copy && !strcmp(version, copy));
 }
 
 static void exit_drains_the_second_life(void) {
   store_later(device_int(), 1, 0, 1);
-  acc_shutdown(acc_device_nvidia);
-  acc_init(acc_device_nvidia);
+  acc_shutdown(acc_device_not_host);
+  acc_init(acc_device_not_host);
   store_later(device_int(), 1, SHORT, 1);
 }
 
 static void allocation_without_init_is_refused(void) {
   store_later(device_int(), 1, 0, 1);
-  acc_shutdown(acc_device_nvidia);
+  acc_shutdown(acc_device_not_host);
   device_int();
 }
 

@@ -14,14 +14,17 @@
    report: launches == 7 * 200 and active == 0
 
    case: threads_launch_without_waiting_during_exit
+   portable: yes
    status: 5
    report: abandoned == 0
    exits-within: 7
    case: threads_run_synchronous_regions_during_exit
+   portable: yes
    status: 5
    report: abandoned == 0
    exits-within: 7
    case: threads_allocate_and_update_during_exit
+   portable: yes
    status: 5
    exits-within: 7
    case: threads_poll_during_exit
@@ -79,7 +82,7 @@ static void submit_and_check(int seed, int queue) {
 
 static void run_threads(int count, void *(*body)(void *)) {
   pthread_t threads[count];
-  acc_init(acc_device_nvidia);
+  acc_init(acc_device_not_host);
   for (int i = 0; i < count; i++) threads[i] = start_thread(body, i);
   for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
 }
@@ -88,7 +91,7 @@ static void *on_own_queue(void *id) { return submit_and_check((long)id, (long)id
 static void *on_one_queue(void *id) { return submit_and_check((long)id, 1), NULL; }
 
 static void *on_own_device(void *id) {
-  acc_set_device_num((long)id, acc_device_nvidia);
+  acc_set_device_num((long)id, acc_device_not_host);
   return on_one_queue(id);
 }
 
@@ -99,7 +102,7 @@ static void each_thread_drives_its_own_device(void) { run_threads(3, on_own_devi
 static void one_thread_switches_between_devices(void) {
   for (int turn = 0; turn < 4; turn++) {
     int out[N];
-    acc_set_device_num(turn % 2, acc_device_nvidia);
+    acc_set_device_num(turn % 2, acc_device_not_host);
 #pragma acc parallel loop copyout(out)
     for (int i = 0; i < N; i++) out[i] = i;
     CHECK(out[N - 1] == N - 1);
@@ -116,7 +119,7 @@ static void *launch_for_ever(void *queue) {
 }
 
 static void *poll_for_ever(void *queue) {
-  acc_set_device_num(0, acc_device_nvidia);
+  acc_set_device_num(0, acc_device_not_host);
   for (running++;; usleep(100)) acc_async_test((long)queue);
   return NULL;
 }
@@ -124,11 +127,11 @@ static void *poll_for_ever(void *queue) {
 static int resident[N];
 
 static void *allocate_and_update_for_ever(void *unused) {
-  acc_set_device_num(0, acc_device_nvidia);
+  acc_set_device_num(0, acc_device_not_host);
   for (running++;; usleep(100)) {
     acc_free(acc_malloc(4096));
     acc_update_self(resident, sizeof resident);
-    acc_get_property(0, acc_device_nvidia, acc_property_free_memory);
+    acc_get_property(0, acc_device_not_host, acc_property_free_memory);
   }
   return unused;
 }
@@ -162,13 +165,13 @@ static void threads_poll_during_exit(void) {
 
 static void one_deadline_covers_all_devices(void) {
   for (int device = 0; device < 4; device++) {
-    acc_set_device_num(device, acc_device_nvidia);
+    acc_set_device_num(device, acc_device_not_host);
     stall();
   }
 }
 
 static void *stall_and_wait(void *unused) {
-  acc_set_device_num(0, acc_device_nvidia);
+  acc_set_device_num(0, acc_device_not_host);
   stall();
   running++;
   acc_wait_all();

@@ -65,10 +65,14 @@ def environment(case: Case, setup: Setup, scratch: Path) -> dict[str, str]:
     libraries = [case.target.plugin, on_double and setup.double, env.get("LD_LIBRARY_PATH")]
     if any(libraries):
         env["LD_LIBRARY_PATH"] = ":".join(str(folder) for folder in libraries if folder)
-    if on_double and case.target.device != "cuda":
+    if on_double and case.target.device == "layer":
         # GCC's plugin breaks these rules in ways that the real driver puts up with.
         env["DOUBLE_ALLOW"] = "free,callback,context,leak"
-    return env | case.env
+    env |= case.env
+    if on_double and not case.target.device:
+        # Another runtime is judged by how the program ends, and not by how it treats the driver.
+        env["DOUBLE_ALLOW"] = "all"
+    return env
 
 
 def execute(case: Case, setup: Setup) -> Outcome:

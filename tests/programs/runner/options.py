@@ -38,7 +38,7 @@ def parse() -> argparse.Namespace:
     add("--on", action="append", choices=TARGETS, help="where to run (default: host and double)")
     add("--portable", action="store_true", help="judge offmap too only by what any runtime owes")
     add("--repeat", type=positive(int), default=1, help="runs of each case")
-    add("--jobs", type=positive(int), default=4, help="cases at a time")
+    add("--jobs", type=positive(int), default=6, help="cases at a time")
     add("--timeout", type=positive(float), help="seconds for a run (default: 15 if portable, or 60)")
     add("--under", type=command_line, default="", metavar="COMMAND", help="run each program under this")
     add("--junit", type=argparse.FileType("wb"), metavar="FILE", help="write the results as JUnit XML")

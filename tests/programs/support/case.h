@@ -4,7 +4,9 @@
 #include <string.h>
 #include "mark_exit.h"
 
-#ifdef _OPENACC
+/* The runner defines CASE_OPENMP for an OpenMP case, since a compiler may have both models on. */
+#if defined _OPENACC && !defined CASE_OPENMP
+#define CASE_OPENACC
 #include <openacc.h>
 #else
 #include <omp.h>
@@ -25,13 +27,28 @@ enum { LARGE = 128 << 20 };
     }                                                                          \
   } while (0)
 
+/* A compiler that is not known here computes on the host too. */
+#if defined __clang__ && (defined __NVPTX__ || defined __AMDGCN__)
+#define IS_HOST_CODE 0
+#define device_abort __builtin_trap
+#else
+#define device_abort abort
+#if defined __clang__
+#define IS_HOST_CODE 1
+#elif defined __GNUC__ && !defined __NVCOMPILER
+#define IS_HOST_CODE __builtin_acc_on_device(2 /* acc_device_host */)
+#else
+#define IS_HOST_CODE 0
+#endif
+#endif
+
 /* Takes about `ms` milliseconds and returns `value`. A GPU computes; a host version sleeps. */
-#ifdef _OPENACC
+#ifdef CASE_OPENACC
 #pragma acc routine seq
 #endif
 static inline int slowly(int value, int ms) {
-  enum { ON_HOST = 2, ROUNDS_PER_MS = 160000 };
-  if (__builtin_acc_on_device(ON_HOST)) {
+  enum { ROUNDS_PER_MS = 160000 };
+  if (IS_HOST_CODE) {
     if (ms) usleep(ms * 1000);
     return value;
   }
@@ -40,11 +57,11 @@ static inline int slowly(int value, int ms) {
   /* Never true for the times that the cases use, but the compiler must run the loop to know. */
   return value + (x == 0);
 }
-#ifndef _OPENACC
+#ifndef CASE_OPENACC
 #pragma omp declare target(slowly)
 #endif
 
-#ifdef _OPENACC
+#ifdef CASE_OPENACC
 static inline int *device_int(void) {
   int *cell = (int *)acc_malloc(sizeof *cell);
   CHECK(cell);
@@ -67,6 +84,35 @@ static inline void store_later(int *cell, int value, int ms, int queue) {
 static inline void download_later(int *host, int value, int ms, int queue) {
 #pragma acc parallel num_gangs(1) copyout(host[0:1]) async(queue)
   *host = slowly(value, ms);
+}
+#else
+static inline int *device_int(void) {
+  int *cell = (int *)omp_target_alloc(sizeof *cell, omp_get_default_device());
+  CHECK(cell);
+  return cell;
+}
+
+static inline int fetch(int *cell) {
+  int value = -1;
+#pragma omp target is_device_ptr(cell) map(from : value)
+  value = *cell;
+  return value;
+}
+
+/* Starts a region that stores `value` in device memory after `ms` milliseconds. */
+static inline void store_later(int *cell, int value, int ms) {
+#pragma omp target is_device_ptr(cell) nowait
+  *cell = slowly(value, ms);
+}
+
+/* The same with a copy back to host memory. */
+static inline void download_later(int *host, int value, int ms) {
+#pragma omp target map(from : host[0:1]) nowait
+  *host = slowly(value, ms);
+}
+
+static inline void wait_for_tasks(void) {
+#pragma omp taskwait
 }
 #endif
 
