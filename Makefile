@@ -66,8 +66,9 @@ test: build ## Run cargo's tests and every tests/*/run (or only SUITES="AREA..."
 	$(if $(SUITES),,$(CARGO) test --workspace --no-fail-fast || status=1;) \
 	PATH="$(dir $(CARGO)):$$PATH" OFFMAP_PREFIX="$(CURDIR)/$(tree)" .ci/suites $(SUITES) && exit $$status
 
-lint: ## Run rustfmt, clippy and mypy
-	@.ci/need mypy
+lint: ## Run rustfmt, clippy, mypy and the check that imports point one way
+	@.ci/need mypy python3
+	@.ci/imports
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	@.ci/mypy
