@@ -1,18 +1,10 @@
 #include "gomp.h"
 
 #include <dlfcn.h>
-#include <stdarg.h>
-#include <stdio.h>
+#include <err.h>
+#include <stddef.h>
 
 struct gomp gomp;
-
-static void print_error(const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  vfprintf(stderr, format, arguments);
-  va_end(arguments);
-  fputc('\n', stderr);
-}
 
 void gomp_find(void) {
   /* The lookups need a handle, because libgomp may have been loaded outside the global scope. */
@@ -20,7 +12,7 @@ void gomp_find(void) {
   void *error = dlsym(library, "GOMP_PLUGIN_error");
   Dl_info found;
   gomp.path = error && dladdr(error, &found) ? found.dli_fname : NULL;
-  gomp.error = error ? error : (void *)print_error;
+  gomp.error = error ? error : (void *)warnx;
   gomp.goacc_thread = dlsym(library, "GOMP_PLUGIN_goacc_thread");
   gomp.goacc_profiling_dispatch = dlsym(library, "GOMP_PLUGIN_goacc_profiling_dispatch");
   /* libgomp 13 was the first to export the one symbol, and libgomp 14 the other. */

@@ -105,30 +105,20 @@ static bool is_on_stack(const void *address) {
 
 /* The stock gcn plugin touches host memory when its queue gets to the copy. During a drain at exit
    that memory may be gone, so offmap stages these copies. */
-static bool stage(struct queue *queue, enum direction direction, void *to, const void *from, size_t bytes) {
-  offmap_stream stream = queue->stream;
+static offmap_status stage(offmap_stream stream, enum direction direction, void *to, const void *from, size_t bytes) {
+  if (direction == UPLOAD) return offmap_stream_upload(stream, OFFMAP_BY_ADDRESS, (uintptr_t)to, from, bytes, 0);
   uint32_t when = OFFMAP_ASYNC | (is_on_stack(to) ? OFFMAP_IF_UNCHANGED : 0);
-  offmap_status status =
-      direction == UPLOAD
-          ? offmap_stream_upload(stream, OFFMAP_BY_ADDRESS, (uintptr_t)to, from, bytes, 0)
-          : offmap_stream_download(stream, to, OFFMAP_BY_ADDRESS, (uintptr_t)from, bytes, when);
-  queue_count_work(queue, NULL);
-  return device_queued(queue->device, status);
+  return offmap_stream_download(stream, to, OFFMAP_BY_ADDRESS, (uintptr_t)from, bytes, when);
 }
 
-static bool forward(int index, enum direction direction, void *to, const void *from, size_t bytes, void *on) {
-  switch (direction) {
-  case UPLOAD:
-    return on ? stock.openacc_async_host2dev(index, to, from, bytes, on) : stock.host2dev(index, to, from, bytes);
-  case DOWNLOAD:
-    return on ? stock.openacc_async_dev2host(index, to, from, bytes, on) : stock.dev2host(index, to, from, bytes);
-  default:
-    return on ? stock.openacc_async_dev2dev(index, to, from, bytes, on) : stock.dev2dev(index, to, from, bytes);
-  }
+static bool forward(enum direction direction, COPY, void *on) {
+  bool (*now[])(COPY) = {stock.host2dev, stock.dev2host, stock.dev2dev};
+  bool (*later[])(COPY, void *) = {stock.openacc_async_host2dev, stock.openacc_async_dev2host, stock.openacc_async_dev2dev};
+  return on ? later[direction](index, to, from, bytes, on) : now[direction](index, to, from, bytes);
 }
 
 /* `on` is the stock plugin's queue, or null for a synchronous copy. */
-static bool copy(int index, enum direction direction, void *to, const void *from, size_t bytes, void *on) {
+static bool copy(enum direction direction, COPY, void *on) {
   ENTER;
   struct device *device = device_if_open(index);
   if (!device) return other_thread_is_exiting();
@@ -139,11 +129,13 @@ static bool copy(int index, enum direction direction, void *to, const void *from
   if (status) return device_waited(device, status);
 
   struct queue *queue = on ? queue_find(on) : NULL;
-  if (queue && stock.is_gcn && direction != WITHIN) return stage(queue, direction, to, from, bytes);
+  bool staged = queue && stock.is_gcn && direction != WITHIN;
   if (queue) queue_before_work(queue);
-  bool copied = forward(index, direction, to, from, bytes, on);
+  bool copied = staged ? device_queued(device, stage(queue->stream, direction, to, from, bytes))
+                       : forward(direction, index, to, from, bytes, on);
   if (queue) queue_after_work(queue, NULL);
-  if (copied && report) {
+  /* offmap counts the copies that it stages. */
+  if (copied && report && !staged) {
     uint64_t moved[3] = {0};
     moved[direction] = bytes;
     offmap_report_add_copies(report, index, moved[UPLOAD], moved[DOWNLOAD], moved[WITHIN]);
@@ -151,27 +143,10 @@ static bool copy(int index, enum direction direction, void *to, const void *from
   return copied || other_thread_is_exiting();
 }
 
-bool GOMP_OFFLOAD_host2dev(int index, void *to, const void *from, size_t bytes) {
-  return copy(index, UPLOAD, to, from, bytes, NULL);
-}
-
-bool GOMP_OFFLOAD_dev2host(int index, void *to, const void *from, size_t bytes) {
-  return copy(index, DOWNLOAD, to, from, bytes, NULL);
-}
-
-bool GOMP_OFFLOAD_dev2dev(int index, void *to, const void *from, size_t bytes) {
-  return copy(index, WITHIN, to, from, bytes, NULL);
-}
-
-bool GOMP_OFFLOAD_openacc_async_host2dev(int index, void *to, const void *from, size_t bytes, void *queue) {
-  return copy(index, UPLOAD, to, from, bytes, queue);
-}
-
-bool GOMP_OFFLOAD_openacc_async_dev2host(int index, void *to, const void *from, size_t bytes, void *queue) {
-  return copy(index, DOWNLOAD, to, from, bytes, queue);
-}
-
-static bool openacc_async_dev2dev(int index, void *to, const void *from, size_t bytes, void *queue) {
-  return copy(index, WITHIN, to, from, bytes, queue);
-}
+bool GOMP_OFFLOAD_host2dev(COPY) { return copy(UPLOAD, index, to, from, bytes, NULL); }
+bool GOMP_OFFLOAD_dev2host(COPY) { return copy(DOWNLOAD, index, to, from, bytes, NULL); }
+bool GOMP_OFFLOAD_dev2dev(COPY) { return copy(WITHIN, index, to, from, bytes, NULL); }
+bool GOMP_OFFLOAD_openacc_async_host2dev(COPY, void *on) { return copy(UPLOAD, index, to, from, bytes, on); }
+bool GOMP_OFFLOAD_openacc_async_dev2host(COPY, void *on) { return copy(DOWNLOAD, index, to, from, bytes, on); }
+static bool openacc_async_dev2dev(COPY, void *on) { return copy(WITHIN, index, to, from, bytes, on); }
 EXPORT_IF_STOCK_HAS(openacc_async_dev2dev);

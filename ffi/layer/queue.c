@@ -75,10 +75,6 @@ void queue_before_work(struct queue *queue) { mark_position(queue, NULL); }
 
 void queue_after_work(struct queue *queue, const char *kernel) {
   mark_position(queue, kernel);
-  queue_count_work(queue, kernel);
-}
-
-void queue_count_work(struct queue *queue, const char *kernel) {
   queue->submitted++;
   if (report) offmap_report_submit(report, queue->device->index, queue->number, kernel);
 }

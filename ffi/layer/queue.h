@@ -6,11 +6,9 @@
 /* Returns null for a queue that the stock plugin made for itself, as it does for reverse offload. */
 struct queue *queue_find(void *stock_queue);
 
-/* Call these before and after giving work to the stock plugin. `kernel` is null for a copy. */
+/* Call these before and after submitting work. `kernel` is null for a copy. */
 void queue_before_work(struct queue *queue);
 void queue_after_work(struct queue *queue, const char *kernel);
-/* Counts work that was submitted through offmap. */
-void queue_count_work(struct queue *queue, const char *kernel);
 
 void queue_destroy_all(struct device *device);
 

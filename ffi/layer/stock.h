@@ -16,6 +16,7 @@ enum { PROPERTY_MEMORY = 1, PROPERTY_FREE_MEMORY = 2, PROPERTY_NAME = 0x10001 };
 /* Which plugins must have an entry point. OPENMP and OPENACC are libgomp's capability bits. */
 enum { OPTIONAL = 0, OPENMP = 1 << 2, OPENACC = 1 << 3, ALWAYS = 1 << 30 };
 
+/* The parameters that all OpenACC launches have, and those that all copies have. */
 #define OPENACC_LAUNCH void *kernel, size_t count, void **hosts, void **targets, unsigned *dims, void *opaque
 #define COPY int index, void *to, const void *from, size_t bytes
 
