@@ -109,7 +109,7 @@ impl Plugin {
         };
         let reaches_all = |index| self.kind == Kind::Host || cuda::reaches_pageable_memory(index);
         if required & SHARED_MEMORY != 0
-            && gomp::get().release.can_share_memory()
+            && gomp::get().release.can_share_memory
             && (0..self.device_count()).all(reaches_all)
         {
             offered |= SHARED_MEMORY;

@@ -1,6 +1,5 @@
 //! Uploads, downloads, and copies and fills within the device.
 
-use std::ffi::c_void;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, OnceLock};
 
@@ -23,8 +22,8 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    pub fn new(host: *const c_void, device: *const c_void, len: usize) -> Self {
-        let (host, device) = (host.cast_mut().cast(), device as u64);
+    pub fn new(host: u64, device: u64, len: usize) -> Self {
+        let host = host as *mut u8;
         Self { host, device, len }
     }
 }

@@ -55,12 +55,13 @@ impl Copies {
         };
         let len = size.iter().product();
         if to_len == len && from_len == len {
-            let transfer = |host, device| Transfer::new(host as *const _, device as *const _, len);
             match (to.on_host, from.on_host) {
                 // SAFETY: by this function's contract, as the part has no gaps.
-                (true, _) => unsafe { self.download(transfer(to_start, from_start), None) },
+                (true, _) => unsafe {
+                    self.download(Transfer::new(to_start, from_start, len), None)
+                },
                 // SAFETY: as above.
-                (_, true) => unsafe { self.upload(transfer(from_start, to_start), None) },
+                (_, true) => unsafe { self.upload(Transfer::new(from_start, to_start, len), None) },
                 _ => self.copy(to_start, from_start, len, None),
             }?;
             return Ok(true);

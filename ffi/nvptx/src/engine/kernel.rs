@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::order::RegionOrder;
-use crate::gomp::geometry::Dims;
+use crate::gomp::geometry::{Dims, Occupancy};
+use crate::sys::lock::Mutex;
 
 /// The size of each OpenMP thread's soft stack, which GCC's code uses in place of the GPU's own.
 pub const STACK_BYTES: u64 = 128 << 10;
@@ -25,8 +26,8 @@ pub struct Kernel {
     /// A `CUfunction`, or the address of the host version.
     pub(super) function: usize,
     pub(super) registers: u32,
-    /// The last occupancy found, packed with the limit that it was found for, or 0 before that.
-    pub(super) occupancy: AtomicU64,
+    /// The last occupancy found, after the limit on threads that it was found for.
+    pub(super) occupancy: Mutex<Option<(u32, Occupancy)>>,
 }
 
 impl Kernel {

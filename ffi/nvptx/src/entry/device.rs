@@ -22,7 +22,7 @@ type AddressPair = [u64; 2];
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_version() -> c_uint {
     let libgomp = catch_panic(|| gomp::connect().map_err(Failure::Refused));
-    let version = libgomp.map(|libgomp| libgomp.release.interface_version());
+    let version = libgomp.map(|libgomp| libgomp.release.interface_version);
     version.inspect_err(|why| warn(why)).unwrap_or(0)
 }
 
@@ -45,7 +45,7 @@ pub extern "C" fn GOMP_OFFLOAD_get_caps() -> c_uint {
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_get_num_devices(requires: MaybeUninit<c_uint>) -> c_int {
     let count = catch_panic(|| {
-        let requires = match gomp::get().release.passes_requirements() {
+        let requires = match gomp::get().release.passes_requirements {
             // SAFETY: this release passes the argument.
             true => unsafe { requires.assume_init() },
             false => 0,
@@ -117,12 +117,12 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_load_image(
         let release = gomp::get().release;
         // SAFETY: libgomp passes a registered image with its version.
         let image = unsafe { Image::read(version, descriptor) }?;
-        let reverse = match release.has_reverse_offload() {
+        let reverse = match release.has_reverse_offload {
             // SAFETY: this release passes null or a place for the table.
             true => unsafe { reverse.assume_init() },
             false => null_mut(),
         };
-        let has_indirect = release.has_indirect_functions();
+        let has_indirect = release.has_indirect_functions;
         // SAFETY: such a release passes null or the host's side of the image's list.
         let indirect = unsafe {
             let start = has_indirect.then(|| indirect.assume_init());

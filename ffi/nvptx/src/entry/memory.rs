@@ -1,7 +1,6 @@
-//! Blocks and copies. libgomp usually holds its device lock.
+//! Blocks and copies. libgomp usually holds its device lock. Its pointers are taken as 64-bit words.
 
-use std::ffi::{c_int, c_void};
-use std::ptr::null_mut;
+use std::ffi::c_int;
 
 use offmap::Error;
 
@@ -13,37 +12,35 @@ use crate::queues::Queue;
 use crate::sys::thread::IN_CALLBACK;
 
 /// An address for a block that will never be touched, because every use of the device fails.
-fn placeholder() -> *mut c_void {
-    // Outside any address space, so it is nobody's memory.
-    (1_usize << 62) as *mut c_void
-}
+/// It is outside any address space, so it is nobody's memory.
+const PLACEHOLDER: u64 = 1 << 62;
 
 #[unsafe(no_mangle)]
-pub extern "C" fn GOMP_OFFLOAD_alloc(index: c_int, bytes: usize) -> *mut c_void {
+pub extern "C" fn GOMP_OFFLOAD_alloc(index: c_int, bytes: usize) -> u64 {
     if bytes == 0 {
-        return null_mut();
+        return 0;
     }
     match guard(|| attach(index)?.blocks.alloc(bytes)) {
-        Ok(address) => address as *mut c_void,
+        Ok(address) => address,
         // A null would end the program, which only a wait may do after a fault, and which only one
         // thread may do.
-        Err(Failure::Device(Error::Fault { .. })) => placeholder(),
-        Err(_) if offmap_exit::other_thread_is_exiting() => placeholder(),
+        Err(Failure::Device(Error::Fault { .. })) => PLACEHOLDER,
+        Err(_) if offmap_exit::other_thread_is_exiting() => PLACEHOLDER,
         Err(failure) => {
             print(&failure);
-            null_mut()
+            0
         }
     }
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn GOMP_OFFLOAD_free(index: c_int, address: *mut c_void) -> bool {
-    if offmap_exit::is_forked() || address == placeholder() {
+pub extern "C" fn GOMP_OFFLOAD_free(index: c_int, address: u64) -> bool {
+    if offmap_exit::is_forked() || address == PLACEHOLDER {
         return true;
     }
     let freed = succeeds(|| {
         let device = plugin::get().device(index);
-        match device.and_then(|device| device.blocks.free(address as u64)) {
+        match device.and_then(|device| device.blocks.free(address)) {
             // Fini has dealt with every block.
             Err(Failure::Device(Error::Closed)) => Ok(()),
             outcome => outcome,
@@ -56,8 +53,8 @@ pub extern "C" fn GOMP_OFFLOAD_free(index: c_int, address: *mut c_void) -> bool 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn GOMP_OFFLOAD_host2dev(
     index: c_int,
-    to: *mut c_void,
-    from: *const c_void,
+    to: u64,
+    from: u64,
     len: usize,
 ) -> bool {
     let copy = Transfer::new(from, to, len);
@@ -68,8 +65,8 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_host2dev(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn GOMP_OFFLOAD_dev2host(
     index: c_int,
-    to: *mut c_void,
-    from: *const c_void,
+    to: u64,
+    from: u64,
     len: usize,
 ) -> bool {
     let copy = Transfer::new(to, from, len);
@@ -78,34 +75,20 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_dev2host(
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn GOMP_OFFLOAD_dev2dev(
-    index: c_int,
-    to: *mut c_void,
-    from: *const c_void,
-    len: usize,
-) -> bool {
-    succeeds(|| {
-        attach(index)?
-            .copies
-            .copy(to as u64, from as u64, len, None)
-    })
+pub extern "C" fn GOMP_OFFLOAD_dev2dev(index: c_int, to: u64, from: u64, len: usize) -> bool {
+    succeeds(|| attach(index)?.copies.copy(to, from, len, None))
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn GOMP_OFFLOAD_memset(
-    index: c_int,
-    to: *mut c_void,
-    value: c_int,
-    len: usize,
-) -> bool {
-    succeeds(|| attach(index)?.copies.fill(to as u64, value as u8, len))
+pub extern "C" fn GOMP_OFFLOAD_memset(index: c_int, to: u64, value: c_int, len: usize) -> bool {
+    succeeds(|| attach(index)?.copies.fill(to, value as u8, len))
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn GOMP_OFFLOAD_openacc_async_host2dev(
     index: c_int,
-    to: *mut c_void,
-    from: *const c_void,
+    to: u64,
+    from: u64,
     len: usize,
     queue: &Queue,
 ) -> bool {
@@ -117,8 +100,8 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_openacc_async_host2dev(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn GOMP_OFFLOAD_openacc_async_dev2host(
     index: c_int,
-    to: *mut c_void,
-    from: *const c_void,
+    to: u64,
+    from: u64,
     len: usize,
     queue: &Queue,
 ) -> bool {
@@ -130,14 +113,10 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_openacc_async_dev2host(
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_openacc_async_dev2dev(
     index: c_int,
-    to: *mut c_void,
-    from: *const c_void,
+    to: u64,
+    from: u64,
     len: usize,
     queue: &Queue,
 ) -> bool {
-    succeeds(|| {
-        attach(index)?
-            .copies
-            .copy(to as u64, from as u64, len, Some(queue))
-    })
+    succeeds(|| attach(index)?.copies.copy(to, from, len, Some(queue)))
 }

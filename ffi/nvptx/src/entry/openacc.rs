@@ -73,7 +73,7 @@ unsafe fn exec(
 ) -> Outcome<()> {
     let queues = &device_of(queue)?.queues;
     let launch = |array| openacc::exec(queues, kernel, array, (*dims).into(), queue);
-    if gomp::get().release.uploads_arguments() {
+    if gomp::get().release.uploads_arguments {
         return launch(Array::OnDevice(device as u64));
     }
     // SAFETY: both are host arrays of `count` words. A value is passed as its own word.

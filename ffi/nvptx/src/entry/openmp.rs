@@ -1,6 +1,6 @@
 //! OpenMP's target regions. libgomp holds no lock.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
 use offmap_protocol::Settings;
 
@@ -14,20 +14,16 @@ use crate::sys::loaded;
 /// # Safety
 ///
 /// `options` is null, or libgomp's list of options.
-unsafe fn region(
-    kernel: &Kernel,
-    variables: *mut c_void,
-    options: *const isize,
-) -> Outcome<Region<'_>> {
+unsafe fn region(kernel: &Kernel, variables: u64, options: *const isize) -> Outcome<Region<'_>> {
     if options.is_null() {
         return Err("No target arguments provided".into());
     }
     // SAFETY: `decode` reads no further than the word that ends the list.
-    let words = (0..).map(|i| unsafe { *options.add(i) });
+    let request = Request::decode((0..).map(|i| unsafe { *options.add(i) }));
     Ok(Region {
         kernel,
-        variables: variables as u64,
-        request: Request::decode(words),
+        variables,
+        request,
     })
 }
 
@@ -35,7 +31,7 @@ unsafe fn region(
 pub unsafe extern "C" fn GOMP_OFFLOAD_run(
     index: c_int,
     kernel: &Kernel,
-    variables: *mut c_void,
+    variables: u64,
     options: *const isize,
 ) {
     // SAFETY: these are libgomp's arguments.
@@ -43,19 +39,19 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_run(
     or_exit(|| attach(index)?.regions.run(region()?));
 }
 
-type AsyncRun = unsafe extern "C" fn(c_int, &Kernel, *mut c_void, *const isize, *mut c_void);
+type AsyncRun = unsafe extern "C" fn(c_int, &Kernel, u64, *const isize, usize);
 
 unsafe extern "C" fn async_run(
     index: c_int,
     kernel: &Kernel,
-    variables: *mut c_void,
+    variables: u64,
     options: *const isize,
-    task: *mut c_void,
+    task: usize,
 ) {
     // SAFETY: these are libgomp's arguments.
     or_exit(|| unsafe {
         let region = region(kernel, variables, options)?;
-        attach(index)?.regions.start(region, task as usize)
+        attach(index)?.regions.start(region, task)
     });
 }
 

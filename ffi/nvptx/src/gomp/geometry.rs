@@ -69,9 +69,7 @@ impl Dims {
 
     /// Refuses a launch that the kernel cannot take. Programs' tests match these openings.
     pub fn check(self, kernel: &str, max_threads: u32) -> Outcome<()> {
-        let Self {
-            workers, vector, ..
-        } = self;
+        let (workers, vector) = (self.workers, self.vector);
         let launch =
             || format!("'{kernel}' with num_workers = {workers} and vector_length = {vector}");
         if self.threads() > max_threads {
@@ -137,7 +135,7 @@ impl Request {
             .min((max_threads / WARP).clamp(1, 32));
         let most_teams = resident(threads * WARP).max(1);
         (
-            given(self.teams).map_or(most_teams, |teams| teams.min(most_teams)),
+            given(self.teams).unwrap_or(u32::MAX).min(most_teams),
             threads,
         )
     }

@@ -83,22 +83,18 @@ impl Image<'_> {
             let object = |raw: &RawObject| std::slice::from_raw_parts(raw.text, raw.size);
             let kernel =
                 |raw: &RawKernel| (CStr::from_ptr(raw.name), raw.dims.map(u32::from).into());
+            let objects = array(raw.objects, raw.object_count).iter();
             let variables = array(raw.variables, raw.variable_count).iter();
+            let kernels = array(raw.kernels, raw.kernel_count).iter();
             Ok(Self {
                 key: descriptor as usize,
                 indirect_count: match interface {
                     COUNTS_INDIRECT.. => raw.indirect_count.assume_init(),
                     _ => 0,
                 },
-                objects: array(raw.objects, raw.object_count)
-                    .iter()
-                    .map(object)
-                    .collect(),
+                objects: objects.map(object).collect(),
                 variables: variables.map(|name| CStr::from_ptr(*name)).collect(),
-                kernels: array(raw.kernels, raw.kernel_count)
-                    .iter()
-                    .map(kernel)
-                    .collect(),
+                kernels: kernels.map(kernel).collect(),
             })
         }
     }

@@ -9,18 +9,8 @@ use super::geometry::Request;
 use super::release::Release;
 use crate::sys::loaded;
 
-/// `GOMP_target_ext`.
-type Target = unsafe extern "C" fn(
-    c_int,
-    usize,
-    usize,
-    u64,
-    *const usize,
-    *const u16,
-    c_uint,
-    *const c_void,
-    *const isize,
-);
+/// `GOMP_target_ext`. The pointers that the plugin leaves null are declared as words.
+type Target = unsafe extern "C" fn(c_int, usize, usize, u64, u64, u64, c_uint, u64, *const isize);
 
 /// `GOMP_PLUGIN_target_rev`. libgomp 13 ends it with two copy functions and their token, and later
 /// releases with a queue. Given nulls, each uses the plugin's synchronous copies.
@@ -160,23 +150,10 @@ impl Libgomp {
     /// `function` is such a region, and `variables` is its argument.
     pub unsafe fn run_on_host(&self, function: usize, variables: u64, thread_limit: u32) {
         const HOST_FALLBACK: c_int = -2;
-        let limit = Request::encode_thread_limit(thread_limit);
-        let (none, options) = (std::ptr::null::<c_void>(), [limit, 0]);
-        let (sizes, kinds, options) = (none.cast(), none.cast(), options.as_ptr());
+        let options = [Request::encode_thread_limit(thread_limit), 0];
+        let (run, list) = (self.target, options.as_ptr());
         // SAFETY: with no maps and no dependences, only the function and the options are read.
-        unsafe {
-            (self.target)(
-                HOST_FALLBACK,
-                function,
-                0,
-                variables,
-                sizes,
-                kinds,
-                0,
-                none,
-                options,
-            )
-        }
+        unsafe { run(HOST_FALLBACK, function, 0, variables, 0, 0, 0, 0, list) }
     }
 }
 

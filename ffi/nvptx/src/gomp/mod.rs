@@ -7,3 +7,4 @@ pub mod profiling;
 mod release;
 
 pub use self::libgomp::{connect, get};
+pub use self::release::DEVICE_NUMBER;

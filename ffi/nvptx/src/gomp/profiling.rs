@@ -1,6 +1,6 @@
 //! Events of the OpenACC profiling interface, which a plugin has to emit itself.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int};
 use std::mem::offset_of;
 
 use static_assertions::const_assert_eq;
@@ -22,13 +22,15 @@ struct Thread {
 }
 
 /// `acc_data_event_info` or `acc_launch_event_info`.
+#[derive(Default)]
 #[repr(C)]
 struct Event {
     kind: c_int,
     valid_bytes: c_int,
     parent_construct: c_int,
     implicit: c_int,
-    tool_info: *mut c_void,
+    /// A pointer of the tool's.
+    tool_info: usize,
     details: [usize; 4],
 }
 
@@ -38,12 +40,10 @@ const_assert_eq!(size_of::<Event>(), 56);
 impl Event {
     fn new(details: [usize; 4]) -> Self {
         Self {
-            kind: 0,
             valid_bytes: size_of::<Self>() as c_int,
-            parent_construct: 0,
             implicit: 1,
-            tool_info: std::ptr::null_mut(),
             details,
+            ..Self::default()
         }
     }
 

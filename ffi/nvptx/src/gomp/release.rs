@@ -4,9 +4,30 @@ use std::ffi::CStr;
 
 use offmap_protocol::LIBGOMP_MARKERS;
 
-/// A major release of GCC's libgomp.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Release(u32);
+/// What a major release of GCC's libgomp does.
+#[derive(Clone, Copy)]
+pub struct Release {
+    /// The number that libgomp requires of `GOMP_OFFLOAD_version`.
+    pub interface_version: u32,
+    /// Whether `get_num_devices` is told what the program requires.
+    pub passes_requirements: bool,
+    /// Whether libgomp uploads an OpenACC kernel's argument array itself.
+    pub uploads_arguments: bool,
+    /// The image's global through which libgomp gives a device its number and other settings.
+    pub icv_variable: &'static CStr,
+    /// Whether `load_image` is given a place for the table of reverse offload.
+    pub has_reverse_offload: bool,
+    /// Whether `load_image` is given the host's indirect functions.
+    pub has_indirect_functions: bool,
+    /// Whether libgomp stops mapping data once a plugin accepts `unified_shared_memory`.
+    pub can_share_memory: bool,
+    /// Whether OpenMP kernels get dynamic shared memory for low-latency allocation.
+    pub has_low_latency_pool: bool,
+}
+
+/// The global in which an image of GCC 12 looks for its device's number. Later libgomps do not set it.
+pub const DEVICE_NUMBER: &CStr = c"__gomp_device_num";
+const ICVS: &CStr = c"__gomp_additional_icvs";
 
 /// The newest symbol version of each family in the newest known release. A later release may change
 /// the interface and keep its number, as 15 and 16 did, so only a newer symbol version shows
@@ -50,59 +71,20 @@ impl Release {
         let found = LIBGOMP_MARKERS
             .iter()
             .find(|(_, name, version)| exports(name, version));
-        let found = found.map(|(release, ..)| Self(*release));
+        let found = found.map(|(release, ..)| Self::new(*release));
         found.ok_or_else(|| refuse("older than GCC 12's"))
     }
 
-    /// The number that libgomp requires of `GOMP_OFFLOAD_version`.
-    pub fn interface_version(self) -> u32 {
-        match self.0 {
-            12 => 1,
-            13 => 2,
-            _ => 3,
+    fn new(major: u32) -> Self {
+        Self {
+            interface_version: (major - 11).min(3),
+            passes_requirements: major >= 13,
+            uploads_arguments: major >= 13,
+            icv_variable: if major >= 13 { ICVS } else { DEVICE_NUMBER },
+            has_reverse_offload: major >= 13,
+            has_indirect_functions: major >= 14,
+            can_share_memory: major >= 15,
+            has_low_latency_pool: major >= 14,
         }
-    }
-
-    /// Whether `get_num_devices` is told what the program requires.
-    pub fn passes_requirements(self) -> bool {
-        self.0 >= 13
-    }
-
-    /// Whether libgomp uploads an OpenACC kernel's argument array itself.
-    pub fn uploads_arguments(self) -> bool {
-        self.0 >= 13
-    }
-
-    /// The image's global through which libgomp gives a device its number and other ICVs.
-    pub fn icv_variable(self) -> &'static CStr {
-        match self.0 {
-            12 => c"__gomp_device_num",
-            _ => c"__gomp_additional_icvs",
-        }
-    }
-
-    /// The global in which an image of GCC 12 looks for its device's number, unless libgomp sets it.
-    pub fn neglected_device_number(self) -> Option<&'static CStr> {
-        (self.0 >= 13).then(|| Self(12).icv_variable())
-    }
-
-    /// Whether `load_image` is given a place for the table of reverse offload.
-    pub fn has_reverse_offload(self) -> bool {
-        self.0 >= 13
-    }
-
-    /// Whether `load_image` is given the host's indirect functions.
-    pub fn has_indirect_functions(self) -> bool {
-        self.0 >= 14
-    }
-
-    /// Whether libgomp stops mapping data once a plugin accepts `unified_shared_memory`.
-    pub fn can_share_memory(self) -> bool {
-        self.0 >= 15
-    }
-
-    /// Whether OpenMP kernels get dynamic shared memory for low-latency allocation.
-    pub fn has_low_latency_pool(self) -> bool {
-        self.0 >= 14
     }
 }

@@ -59,8 +59,8 @@ impl Runtimes {
             return Ok(());
         };
         // libgomp counts its nvptx devices first, so the plugin's index is the device's number.
-        if let Some(name) = gomp::get().release.neglected_device_number()
-            && let Some(number) = gpu.global(module.handle, name)?
+        if gomp::get().release.icv_variable != gomp::DEVICE_NUMBER
+            && let Some(number) = gpu.global(module.handle, gomp::DEVICE_NUMBER)?
         {
             gpu.initialise(number, &(self.context.index as i32).to_ne_bytes())?;
         }

@@ -4,6 +4,7 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use libc::dl_phdr_info;
 use object::elf::{DT_NULL, DT_STRSZ, DT_STRTAB};
 use offmap_protocol::PTX_MARKERS;
 
@@ -21,11 +22,7 @@ struct Object<'a> {
 /// Calls `ask` for each loaded object, and returns the first answer that it gives.
 fn find_map<T>(mut ask: impl FnMut(&Object) -> Option<T>) -> Option<T> {
     type Visit<'a> = &'a mut dyn FnMut(&Object) -> bool;
-    unsafe extern "C" fn each(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        visit: *mut c_void,
-    ) -> c_int {
+    unsafe extern "C" fn each(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader describes one object, and passes on the pointer given below.
         unsafe {
             let info = &*info;
@@ -136,15 +133,10 @@ fn mapped_at(address: usize) -> Option<PathBuf> {
     let maps = std::fs::read("/proc/self/maps").ok()?;
     maps.split(|byte| *byte == b'\n').find_map(|line| {
         let (fields, path) = line.split_at(line.iter().position(|byte| *byte == b'/')?);
-        let (start, end) = str::from_utf8(fields)
-            .ok()?
-            .split(' ')
-            .next()?
-            .split_once('-')?;
-        let [start, end] = [start, end].map(|hex| usize::from_str_radix(hex, 16).ok());
-        (start?..end?)
-            .contains(&address)
-            .then(|| OsStr::from_bytes(path).into())
+        let mut numbers = str::from_utf8(fields).ok()?.split(['-', ' ']);
+        let mut next = || usize::from_str_radix(numbers.next()?, 16).ok();
+        let is_inside = (next()?..next()?).contains(&address);
+        is_inside.then(|| OsStr::from_bytes(path).into())
     })
 }
 

@@ -32,7 +32,7 @@ impl Gpu {
             return Err("a global of the image's runtime has an unexpected size".into());
         }
         // libgomp holds its device lock, which exit needs, so this must not wait for the queues.
-        let stream = self.side_stream()?;
+        let stream = self.side_stream;
         // SAFETY: both ranges hold that many bytes, and the copy is waited for.
         unsafe {
             call!(self.driver.cuMemcpyHtoDAsync_v2(to, from, len, stream))?;

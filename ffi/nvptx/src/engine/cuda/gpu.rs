@@ -1,7 +1,7 @@
 //! A GPU's context and properties. The other files of this folder add its operations.
 
 use std::ffi::{CStr, CString, c_int, c_uint, c_void};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use offmap::backend::cuda::Cuda;
 use offmap::backend::cuda::driver::{self, Code, Driver, Handle};
@@ -15,6 +15,7 @@ const CLOCK_RATE_KHZ: c_int = 13;
 const MULTIPROCESSORS: c_int = 16;
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const REGISTERS_PER_MULTIPROCESSOR: c_int = 82;
+const STACK_SIZE: c_int = 0;
 const STREAM_NON_BLOCKING: c_uint = 1;
 const LOW_LATENCY_POOL: u32 = 8 << 10;
 
@@ -37,8 +38,8 @@ pub struct Gpu {
     pub(super) shared_bytes: u32,
     /// The address of the in-kernel heap's arena, once an image has needed it.
     pub(super) arena: AtomicU64,
-    /// A stream that waits for no other, or 0 until it is needed.
-    side_stream: AtomicUsize,
+    /// A stream that waits for no other.
+    pub(super) side_stream: Handle,
 }
 
 impl Gpu {
@@ -51,10 +52,8 @@ impl Gpu {
         let (mut device, mut current, mut current_device) = (0, 0, -1);
         // SAFETY: each call writes one value.
         unsafe {
-            driver.check(
-                "cuDeviceGet",
-                (driver.cuDeviceGet)(&mut device, index as c_int),
-            )?;
+            let code = (driver.cuDeviceGet)(&mut device, index as c_int);
+            driver.check("cuDeviceGet", code)?;
             driver.check("cuCtxGetCurrent", (driver.cuCtxGetCurrent)(&mut current))?;
             if current != 0 {
                 (driver.cuCtxGetDevice)(&mut current_device);
@@ -80,7 +79,10 @@ impl Gpu {
             driver.check("cuDriverGetVersion", (api.cuDriverGetVersion)(&mut version))?;
         }
         let version = format!("CUDA Driver {}.{}", version / 1000, version % 1000 / 10);
-        let gpu = Self {
+        let pool = || size_from_env("GOMP_NVPTX_LOWLAT_POOL").unwrap_or(LOW_LATENCY_POOL);
+        let has_pool = gomp::get().release.has_low_latency_pool;
+        let shared_bytes = if has_pool { pool() } else { 0 };
+        let mut gpu = Self {
             driver,
             api,
             device,
@@ -92,24 +94,22 @@ impl Gpu {
             compute_major: attribute(COMPUTE_CAPABILITY_MAJOR)?,
             multiprocessors: attribute(MULTIPROCESSORS)?,
             registers_per_multiprocessor: attribute(REGISTERS_PER_MULTIPROCESSOR)?,
-            shared_bytes: shared_bytes(),
+            shared_bytes,
             arena: AtomicU64::new(0),
-            side_stream: AtomicUsize::new(0),
+            side_stream: 0,
         };
         gpu.attach_thread()?;
-        gpu.size_native_stacks()?;
-        Ok((backend, gpu))
-    }
-
-    fn size_native_stacks(&self) -> Outcome<()> {
-        const STACK_SIZE: c_int = 0;
-        match size_from_env("GOMP_NVPTX_NATIVE_GPU_THREAD_STACK_SIZE") {
-            None | Some(0) => Ok(()),
-            Some(bytes) => {
-                // SAFETY: this takes no pointer.
-                Ok(unsafe { call!(self.api.cuCtxSetLimit(STACK_SIZE, bytes as usize)) }?)
+        let stack = size_from_env("GOMP_NVPTX_NATIVE_GPU_THREAD_STACK_SIZE").unwrap_or(0);
+        let mut stream = 0;
+        // SAFETY: the first call takes no pointer, and the second writes one handle.
+        unsafe {
+            if stack != 0 {
+                call!(gpu.api.cuCtxSetLimit(STACK_SIZE, stack as usize))?;
             }
+            call!(gpu.driver.cuStreamCreate(&mut stream, STREAM_NON_BLOCKING))?;
         }
+        gpu.side_stream = stream;
+        Ok((backend, gpu))
     }
 
     /// The GPU's UUID as GCC's plugin spells it, with one hyphen fewer than is usual.
@@ -141,17 +141,14 @@ impl Gpu {
         if current == self.context {
             return Ok(());
         }
-        // SAFETY: the first call writes one integer, and the context is valid.
-        unsafe {
-            if current == 0
-                || (self.driver.cuCtxGetDevice)(&mut device) != 0
-                || device != self.device
-            {
-                self.driver
-                    .check("cuCtxSetCurrent", (self.api.cuCtxSetCurrent)(self.context))?;
-            }
+        // SAFETY: the driver writes one integer.
+        let is_known = current != 0 && unsafe { (self.driver.cuCtxGetDevice)(&mut device) } == 0;
+        if is_known && device == self.device {
+            return Ok(());
         }
-        Ok(())
+        // SAFETY: the context is valid while the device is.
+        let code = unsafe { (self.api.cuCtxSetCurrent)(self.context) };
+        Ok(self.driver.check("cuCtxSetCurrent", code)?)
     }
 
     /// Undoes `attach_thread` at shutdown. A context that the program lent stays current.
@@ -181,45 +178,19 @@ impl Gpu {
         self.driver.check(name, code)
     }
 
-    pub(super) fn side_stream(&self) -> Outcome<Handle> {
-        let mut stream = self.side_stream.load(Ordering::Acquire);
-        if stream != 0 {
-            return Ok(stream);
-        }
-        // SAFETY: the driver writes one handle.
-        unsafe { call!(self.driver.cuStreamCreate(&mut stream, STREAM_NON_BLOCKING)) }?;
-        let stored =
-            (self.side_stream).compare_exchange(0, stream, Ordering::AcqRel, Ordering::Acquire);
-        let Err(first) = stored else {
-            return Ok(stream);
-        };
-        // SAFETY: nobody else has seen this stream.
-        unsafe { call!(self.driver.cuStreamDestroy_v2(stream)) }?;
-        Ok(first)
-    }
-
     /// Delivers what completed kernels printed, which synchronising any stream does.
     pub fn flush_output(&self) -> Outcome<()> {
-        let stream = self.side_stream()?;
         // SAFETY: the stream lives until `close`.
-        Ok(unsafe { call!(self.driver.cuStreamSynchronize(stream)) }?)
+        Ok(unsafe { call!(self.driver.cuStreamSynchronize(self.side_stream)) }?)
     }
 
     pub fn close(&self) {
         let arena = self.arena.swap(0, Ordering::AcqRel);
-        let stream = self.side_stream.swap(0, Ordering::AcqRel);
-        // SAFETY: no work is left, and the swaps hand each out once.
+        // SAFETY: no work is left, and a device is closed once.
         unsafe {
             (arena != 0).then(|| call!(self.driver.cuMemFree_v2(arena)));
-            (stream != 0).then(|| call!(self.driver.cuStreamDestroy_v2(stream)));
+            let _ = call!(self.driver.cuStreamDestroy_v2(self.side_stream));
         }
-    }
-}
-
-fn shared_bytes() -> u32 {
-    match gomp::get().release.has_low_latency_pool() {
-        true => size_from_env("GOMP_NVPTX_LOWLAT_POOL").unwrap_or(LOW_LATENCY_POOL),
-        false => 0,
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
-use std::sync::atomic::Ordering;
 
 use offmap::Operation;
 use offmap::backend::cuda::driver::Handle;
@@ -13,21 +12,17 @@ use crate::gomp::geometry::{Occupancy, WARP};
 
 impl Gpu {
     pub fn occupancy(&self, kernel: &Kernel, limit: u32) -> offmap::Result<Occupancy> {
-        let limit = limit.min(u16::MAX.into());
-        let mut packed = kernel.occupancy.load(Ordering::Relaxed);
-        if packed == 0 || packed as u16 != limit as u16 {
-            let (mut blocks, mut threads) = (0, 0);
-            let (best, function) = (self.api.cuOccupancyMaxPotentialBlockSize, kernel.function);
-            // SAFETY: the driver writes two integers, and the function's module is loaded.
-            let ask = || unsafe { best(&mut blocks, &mut threads, function, 0, 0, limit as c_int) };
-            self.call("cuOccupancyMaxPotentialBlockSize", ask)?;
-            packed = (blocks as u64) << 32 | (threads as u64) << 16 | u64::from(limit);
-            kernel.occupancy.store(packed, Ordering::Relaxed);
+        if let Some((_, known)) = kernel.occupancy.lock().filter(|known| known.0 == limit) {
+            return Ok(known);
         }
-        Ok(Occupancy {
-            blocks: (packed >> 32) as u32,
-            threads: u32::from((packed >> 16) as u16),
-        })
+        let (mut blocks, mut threads, most) = (0, 0, limit.min(u16::MAX.into()) as c_int);
+        let (best, function) = (self.api.cuOccupancyMaxPotentialBlockSize, kernel.function);
+        // SAFETY: the driver writes two integers, and the function's module is loaded.
+        let ask = || unsafe { best(&mut blocks, &mut threads, function, 0, 0, most) };
+        self.call("cuOccupancyMaxPotentialBlockSize", ask)?;
+        let (blocks, threads) = (blocks as u32, threads as u32);
+        *kernel.occupancy.lock() = Some((limit, Occupancy { blocks, threads }));
+        Ok(Occupancy { blocks, threads })
     }
 
     pub fn resident_blocks(&self, kernel: &Kernel, threads: u32) -> u32 {
@@ -68,26 +63,11 @@ impl Gpu {
         mut words: [u64; 3],
     ) -> offmap::Result<()> {
         let mut places = words.each_mut().map(|to| std::ptr::from_mut(to).cast());
-        let (launch, on, places) = (
-            self.api.cuLaunchKernel,
-            operation.raw().0,
-            places.as_mut_ptr(),
-        );
+        let (launch, on) = (self.api.cuLaunchKernel, operation.raw().0);
+        let (places, extra) = (places.as_mut_ptr(), null_mut());
         // SAFETY: by this function's contract.
         self.call("cuLaunchKernel", || unsafe {
-            launch(
-                function,
-                blocks,
-                1,
-                1,
-                x,
-                y,
-                1,
-                shared,
-                on,
-                places,
-                null_mut(),
-            )
+            launch(function, blocks, 1, 1, x, y, 1, shared, on, places, extra)
         })
     }
 }

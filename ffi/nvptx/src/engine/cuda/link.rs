@@ -141,7 +141,7 @@ impl Gpu {
             let variable = self.global(handle, name)?;
             (module.variables).push(variable.ok_or_else(|| lacks("variable", name))?);
         }
-        let icvs = self.global(handle, gomp::get().release.icv_variable())?;
+        let icvs = self.global(handle, gomp::get().release.icv_variable)?;
         module.icvs = icvs.unwrap_or_default();
         if let Some(tick) = self.global(handle, c"__nvptx_clocktick")? {
             self.initialise(tick, &(1e-3 / f64::from(self.clock_khz)).to_ne_bytes())?;
@@ -166,7 +166,7 @@ impl Gpu {
             };
             self.arena.store(arena, Ordering::Release);
             let flags = heap::bytes_to_clear(self.multiprocessors) as usize;
-            let stream = self.side_stream()?;
+            let stream = self.side_stream;
             // SAFETY: these bytes start the arena. `initialise` waits for the stream next.
             unsafe { call!(self.driver.cuMemsetD8Async(arena, 0, flags, stream)) }?;
         }
