@@ -162,14 +162,6 @@ impl Stream {
         self.device.wait(&self.ticket())
     }
 
-    /// Waits as a blocking download would: for the work so far, and not for its output.
-    #[doc(hidden)]
-    pub fn wait_as_for_a_download(&self) -> Result<()> {
-        self.inner().streams.wait_for(&[self.ticket()])?;
-        self.timeline.drop_kept();
-        Ok(())
-    }
-
     /// [Polls](Device::poll) all work submitted so far.
     ///
     /// If the stream [is shared](Self::is_shared) and the back end

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::collector::{Collector, Sweep};
 use crate::error::{Error, Result};
-use crate::memory::Map;
+use crate::memory::{Map, Segments};
 use crate::pool::{self, Block};
 use crate::sys::sync::Arc;
 use crate::track::Timeline;
@@ -35,12 +35,14 @@ impl Collector {
         }
     }
 
+    fn segments(&self) -> &Segments {
+        &self.allocator.segments
+    }
+
     fn obtain(&self, bytes: u64) -> Result<Block> {
         self.streams.check_open()?;
-        let found = match pool::block_size(bytes)
-            .filter(|size| *size <= self.allocator.segments.capacity)
-        {
-            Some(size) => match self.allocator.segments.request(size) {
+        let found = match pool::block_size(bytes).filter(|size| *size <= self.segments().capacity) {
+            Some(size) => match self.segments().request(size) {
                 None => self.collect_or_grow(size)?,
                 cached => cached,
             },
@@ -48,9 +50,9 @@ impl Collector {
         };
         found.ok_or_else(|| Error::OutOfMemory {
             requested: bytes,
-            live: self.allocator.segments.live(),
-            pending: self.allocator.segments.pending(),
-            cached: self.allocator.segments.cached(),
+            live: self.segments().live(),
+            pending: self.segments().pending(),
+            cached: self.segments().cached(),
             free: self
                 .streams
                 .guarded
@@ -67,12 +69,11 @@ impl Collector {
             self.streams.check_open()?;
             let sweep = self.collect()?;
             if !self.should_grow_anyway(size, &sweep)
-                && let Some(block) = self.allocator.segments.take(size)
+                && let Some(block) = self.segments().take(size)
             {
                 return Ok(Some(block));
             }
-            let has_room = self.allocator.segments.reserved() + size
-                <= self.allocator.segments.capacity / 4 * 3;
+            let has_room = self.segments().reserved() + size <= self.segments().capacity / 4 * 3;
             if !self.is_far_ahead(size) || has_room && waiter.waited() > HOLD_BACK {
                 break;
             }
@@ -81,7 +82,7 @@ impl Collector {
                 .poll_all(held_for.get_or_insert_with(|| self.streams.tickets_for_all_work()))?
             {
                 self.collect()?;
-                match self.allocator.segments.take(size) {
+                match self.segments().take(size) {
                     None => break,
                     found => return Ok(found),
                 }
@@ -100,16 +101,16 @@ impl Collector {
     /// Makes up for growing by `size` with idle segments that no longer suit the requests. While the
     /// device is too busy to take them back, cuts the block from one instead.
     fn keep_to_budget(&self, size: u64) -> Result<Option<Block>> {
-        if !self.allocator.segments.has_idle_segment() {
+        if !self.segments().has_idle_segment() {
             return Ok(None);
         }
-        match self.allocator.segments.excess_after(size) {
+        match self.segments().excess_after(size) {
             0 => {}
             excess if self.streams.can_free()? => self
                 .allocator
                 .segments
                 .free_idle(&self.streams.guarded, excess)?,
-            _ if size >= pool::SMALL => return Ok(self.allocator.segments.take_anywhere(size)),
+            _ if size >= pool::SMALL => return Ok(self.segments().take_anywhere(size)),
             _ => {}
         }
         Ok(None)
@@ -118,23 +119,23 @@ impl Collector {
     /// A sweep of many streams that found next to nothing would be repeated at the next request.
     /// One more small segment keeps the cost of sweeping constant per operation.
     fn should_grow_anyway(&self, size: u64, sweep: &Sweep) -> bool {
-        let is_cheap = size < 64 << 10 && self.allocator.segments.cached() < 1 << 20;
+        let is_cheap = size < 64 << 10 && self.segments().cached() < 1 << 20;
         is_cheap && sweep.streams > 16 && sweep.reclaimed < sweep.streams
     }
 
     /// Whether so much memory waits for the device that waiting is better than growing.
     fn is_far_ahead(&self, size: u64) -> bool {
-        let awaited = self.allocator.segments.pending() + self.callbacks.bytes_at_stake();
-        awaited >= size && awaited + size > self.allocator.segments.capacity / 8
+        let awaited = self.segments().pending() + self.callbacks.bytes_at_stake();
+        awaited >= size && awaited + size > self.segments().capacity / 8
     }
 
     fn grow(&self, size: u64) -> Result<Option<Block>> {
         let _open = self.streams.submissions.enter()?;
-        let block = self.allocator.segments.grow(&self.streams.guarded, size)?;
+        let block = self.segments().grow(&self.streams.guarded, size)?;
         if block.is_some() {
             self.callbacks.note_growth(size);
         }
-        Ok(block.or_else(|| self.allocator.segments.take_anywhere(size)))
+        Ok(block.or_else(|| self.segments().take_anywhere(size)))
     }
 
     /// The device is full. Waits while anything that might help can still complete.
@@ -148,15 +149,14 @@ impl Collector {
             loop {
                 self.streams.check_open()?;
                 // Read before collecting, so that what completes meanwhile is still found.
-                let awaited =
-                    self.callbacks.are_outstanding() || self.allocator.segments.pending() > 0;
+                let awaited = self.callbacks.are_outstanding() || self.segments().pending() > 0;
                 self.collect()?;
-                if let Some(block) = self.allocator.segments.take_anywhere(size) {
+                if let Some(block) = self.segments().take_anywhere(size) {
                     return Ok(Some(block));
                 }
-                let mut trimmable = self.allocator.segments.has_idle_segment();
+                let mut trimmable = self.segments().has_idle_segment();
                 if trimmable && (finished || self.streams.can_free()?) {
-                    self.allocator.segments.trim(&self.streams.guarded, 0)?;
+                    self.segments().trim(&self.streams.guarded, 0)?;
                     trimmable = false;
                     if let Some(block) = self.grow(size)? {
                         return Ok(Some(block));
@@ -181,20 +181,19 @@ impl Collector {
             return Ok(false);
         }
         let free = self.streams.guarded.call(|backend| backend.free_memory())?;
-        Ok(free.saturating_add(self.allocator.segments.reserved())
-            < self.allocator.segments.live() + size)
+        Ok(free.saturating_add(self.segments().reserved()) < self.segments().live() + size)
     }
 
     /// Waits until segments can be given back, and does so until `keep` bytes are cached.
     pub fn trim(&self, keep: u64) -> Result<()> {
         self.collect()?;
-        if self.allocator.segments.cached() > keep && self.allocator.segments.has_idle_segment() {
+        if self.segments().cached() > keep && self.segments().has_idle_segment() {
             if self.streams.guarded.backend.free_waits() {
                 self.streams
                     .wait_for(&self.streams.tickets_for_all_work())?;
                 self.collect()?;
             }
-            self.allocator.segments.trim(&self.streams.guarded, keep)?;
+            self.segments().trim(&self.streams.guarded, keep)?;
         }
         Ok(())
     }

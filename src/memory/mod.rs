@@ -14,4 +14,5 @@ pub use self::allocator::MapInfo;
 pub(crate) use self::maps::Uses;
 pub use self::maps::{Map, MapId};
 pub(crate) use self::release::OverLimit;
+pub(crate) use self::segments::Segments;
 pub(crate) use self::staging::Chunk;

@@ -17,6 +17,7 @@ struct Cache {
 }
 
 /// At all times, `reserved` = `live` + awaiting completion + cached.
+#[derive(Default)]
 pub(crate) struct Segments {
     pub capacity: u64,
     pub cache_limit: u64,
@@ -38,13 +39,7 @@ impl Segments {
             capacity,
             cache_limit: if config.pooling { cache_limit } else { 0 },
             pooling: config.pooling,
-            cache: Mutex::default(),
-            budget: Mutex::default(),
-            live: AtomicU64::new(0),
-            peak_live: AtomicU64::new(0),
-            reserved: AtomicU64::new(0),
-            peak_reserved: AtomicU64::new(0),
-            driver_allocations: AtomicU64::new(0),
+            ..Self::default()
         }
     }
 
@@ -123,16 +118,12 @@ impl Segments {
     /// Gets a segment from the driver, and a block of `size` from that.
     pub fn grow(&self, guarded: &GuardedBackend, size: u64) -> Result<Option<Block>> {
         let roomy = pool::segment_size(size, self.cache_limit / 2);
-        let mut sizes = [roomy].into_iter().chain((roomy > size).then_some(size));
-        let allocate = |bytes| {
-            Some(
-                guarded
-                    .call(|b| b.alloc(bytes))
-                    .transpose()?
-                    .map(|a| (a, bytes)),
-            )
+        let alloc = |bytes| guarded.call(|backend| Ok(backend.alloc(bytes)?.zip(Some(bytes))));
+        let granted = match alloc(roomy)? {
+            None if roomy > size => alloc(size)?,
+            granted => granted,
         };
-        let Some((address, bytes)) = sizes.find_map(allocate).transpose()? else {
+        let Some((address, bytes)) = granted else {
             return Ok(None);
         };
         let reserved = self.reserved.fetch_add(bytes, Relaxed) + bytes;

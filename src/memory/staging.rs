@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 
 use crate::error::Result;
-use crate::hal::Backend;
+use crate::hal::{ALIGNMENT, Backend};
 use crate::pool::{Block, Pool, Segment};
 use crate::sys::sync::{Arc, AtomicU64, Mutex, Ordering};
 use crate::track::GuardedBackend;
@@ -39,7 +39,7 @@ impl Drop for Chunk {
 }
 
 fn block_size(len: usize) -> u64 {
-    (len as u64).max(1).next_multiple_of(crate::hal::ALIGNMENT)
+    (len as u64).max(1).next_multiple_of(ALIGNMENT)
 }
 
 impl Staging {

@@ -3,20 +3,16 @@
 
 #![forbid(unsafe_code)]
 
-mod bins;
 pub mod budget;
-mod spans;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use self::bins::Bins;
-use self::spans::{Key, Span, Spans};
+use slab::Slab;
+
 use crate::hal::ALIGNMENT;
 
 const MIB: u64 = 1 << 20;
-/// How many gaps of nearly the right size an ordinary request looks at.
-const TRIES: usize = 64;
 
 /// Blocks below this size share segments of twice the size.
 pub(crate) const SMALL: u64 = MIB;
@@ -67,14 +63,29 @@ pub(crate) struct Block {
     span: Key,
 }
 
-/// A best-fit allocator, to within half a percent. It splits and merges in constant time.
+/// Names a span.
+type Key = usize;
+
+/// A block or a gap, linked to its neighbours in the segment. Two gaps are never neighbours.
+#[derive(Clone, Copy, Debug)]
+struct Span {
+    address: u64,
+    size: u64,
+    /// The class that the segment was made for.
+    class: usize,
+    is_gap: bool,
+    before: Option<Key>,
+    after: Option<Key>,
+}
+
+/// A best-fit allocator.
 #[derive(Debug, Default)]
 pub(crate) struct Pool {
     /// By address.
     segments: BTreeMap<u64, Segment>,
-    spans: Spans,
-    /// By class.
-    gaps: Vec<Bins>,
+    spans: Slab<Span>,
+    /// The size and key of each gap, by class.
+    gaps: Vec<BTreeSet<(u64, Key)>>,
     /// The size and key of each gap that is a whole segment.
     idle: BTreeSet<(u64, Key)>,
     cached: u64,
@@ -108,12 +119,12 @@ impl Pool {
         } else {
             size.saturating_add(size / 4)
         };
-        self.take_best_fit(class_of(size)..class_of(largest) + 1, size, TRIES)
+        self.take_best_fit(class_of(size)..class_of(largest) + 1, size)
     }
 
     /// Takes a block from any gap that fits, for when the driver has no more to give.
     pub fn alloc_anywhere(&mut self, size: u64) -> Option<Block> {
-        self.take_best_fit(0..self.gaps.len(), size, usize::MAX)
+        self.take_best_fit(0..self.gaps.len(), size)
     }
 
     /// Adds a segment and takes from it the block that it was made for.
@@ -121,17 +132,15 @@ impl Pool {
         self.segments.insert(segment.address, segment);
         let class = class_of(segment.made_for);
         if class >= self.gaps.len() {
-            self.gaps.resize_with(class + 1, Bins::default);
+            self.gaps.resize_with(class + 1, BTreeSet::new);
         }
         let key = self.spans.insert(Span {
             address: segment.address,
             size: segment.size,
-            class: class as u8,
+            class,
             is_gap: false,
             before: None,
             after: None,
-            previous_gap: None,
-            next_gap: None,
         });
         self.split(key, segment.made_for)
     }
@@ -164,9 +173,9 @@ impl Pool {
         self.segments.remove(&self.spans.remove(key).address)
     }
 
-    fn take_best_fit(&mut self, classes: Range<usize>, size: u64, tries: usize) -> Option<Block> {
-        let fits = classes.filter_map(|class| self.gaps.get(class)?.fit(&self.spans, size, tries));
-        let key = fits.min_by_key(|&key| self.spans[key].size)?;
+    fn take_best_fit(&mut self, classes: Range<usize>, size: u64) -> Option<Block> {
+        let fits = classes.filter_map(|class| self.gaps.get(class)?.range((size, 0)..).next());
+        let &(_, key) = fits.min()?;
         self.close_gap(key);
         Some(self.split(key, size))
     }
@@ -212,10 +221,10 @@ impl Pool {
         debug_assert!(!span.is_gap);
         span.is_gap = true;
         self.cached += span.size;
-        if span.is_whole_segment() {
+        if span.before.is_none() && span.after.is_none() {
             self.idle.insert((span.size, key));
         }
-        self.gaps[usize::from(span.class)].insert(&mut self.spans, key);
+        self.gaps[span.class].insert((span.size, key));
     }
 
     fn close_gap(&mut self, key: Key) {
@@ -223,10 +232,10 @@ impl Pool {
         debug_assert!(span.is_gap);
         span.is_gap = false;
         self.cached -= span.size;
-        if span.is_whole_segment() {
+        if span.before.is_none() && span.after.is_none() {
             self.idle.remove(&(span.size, key));
         }
-        self.gaps[usize::from(span.class)].remove(&mut self.spans, key);
+        self.gaps[span.class].remove(&(span.size, key));
     }
 }
 

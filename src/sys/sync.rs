@@ -112,7 +112,8 @@ impl ThreadId {
     }
 }
 
-#[cfg(all(test, debug_assertions, not(shuttle)))]
+#[cfg(all(debug_assertions, not(shuttle)))]
+#[cfg(test)]
 mod tests {
     use super::*;
 

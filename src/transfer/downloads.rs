@@ -52,13 +52,10 @@ impl PendingDownloads {
     }
 
     fn retain(&self, mut keep: impl FnMut(usize, &PendingDownload) -> bool) {
-        let pending = &mut *self.pending.lock();
-        pending
-            .by_start
-            .retain(|start, download| keep(*start, download));
-        pending.bytes = pending.by_start.values().map(|d| d.staged.len).sum();
-        self.any
-            .store(!pending.by_start.is_empty(), Ordering::Release);
+        let Pending { by_start, bytes } = &mut *self.pending.lock();
+        by_start.retain(|start, download| keep(*start, download));
+        *bytes = by_start.values().map(|download| download.staged.len).sum();
+        self.any.store(!by_start.is_empty(), Ordering::Release);
     }
 
     pub fn cancel_conditional(&self) {
@@ -143,20 +140,16 @@ impl PendingDownloads {
         if !self.any.load(Ordering::Acquire) {
             return self.check_none_cancelled();
         }
-        let streams: BTreeMap<_, _> = {
-            let pending = self.pending.lock();
-            let tickets = pending
-                .by_start
-                .values()
-                .map(|download| &download.staged.ticket);
-            let unfinished = tickets.filter(|ticket| !ticket.is_known_complete());
-            unfinished
-                .map(|ticket| (ticket.timeline.id, ticket.timeline.clone()))
-                .collect()
-        };
-        streams
-            .values()
-            .try_for_each(|timeline| timeline.refresh(&self.streams.guarded))?;
+        let mut timelines = BTreeMap::new();
+        for download in self.pending.lock().by_start.values() {
+            let ticket = &download.staged.ticket;
+            if !ticket.is_known_complete() {
+                timelines.insert(ticket.timeline.id, ticket.timeline.clone());
+            }
+        }
+        for timeline in timelines.values() {
+            timeline.refresh(&self.streams.guarded)?;
+        }
         self.retain(|start, PendingDownload { staged, expected }| {
             if !staged.ticket.is_known_complete() {
                 return true;
