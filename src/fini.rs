@@ -73,6 +73,8 @@ pub(crate) struct FiniState {
     phase: Mutex<Phase, { rank::FINI_PHASE }>,
     /// A download held staging memory at fini, so the back end is closed when the device is dropped.
     closes_late: AtomicBool,
+    /// A drain at exit saw all work complete.
+    drained_at_exit: AtomicBool,
 }
 
 fn timeout(policy: FiniPolicy) -> Option<Duration> {
@@ -91,6 +93,7 @@ impl FiniState {
             process: std::process::id(),
             phase: Mutex::new(Phase::Open),
             closes_late: AtomicBool::new(false),
+            drained_at_exit: AtomicBool::new(false),
         }
     }
 
@@ -148,6 +151,8 @@ impl FiniState {
                 (ticket.timeline).wait(&self.streams.guarded, ticket.number, &mut waiter)?;
             }
         }
+        let is_exiting = matches!(*self.phase.lock(), Phase::Exiting(_));
+        self.drained_at_exit.store(is_exiting, Ordering::Release);
         Ok(())
     }
 
@@ -232,7 +237,10 @@ impl FiniState {
         }
         self.transfers.downloads.cancel_all();
         let _ = self.streams.guarded.call(|backend| backend.flush_output());
-        let report = self.report(&before, &after, error);
+        let mut report = self.report(&before, &after, error);
+        if is_exiting {
+            self.excuse_missing_driver(&mut report);
+        }
         *self.phase.lock() = Phase::Freeing(ThreadId::current(), report.clone());
 
         let deadline = self.streams.deadline.time();
@@ -256,6 +264,17 @@ impl FiniState {
             self.leak();
         }
         report
+    }
+
+    /// At exit the driver may shut down before fini does, which is no fault. Fini cannot then ask
+    /// about the work, so what the drain at exit saw stands.
+    fn excuse_missing_driver(&self, report: &mut FiniReport) {
+        let backend = &self.streams.guarded.backend;
+        let has_gone = report.error.take_if(|error| backend.means_shutdown(error));
+        if has_gone.is_some() && self.drained_at_exit.load(Ordering::Acquire) {
+            (report.drained, report.abandoned, report.abandoned_bytes) = (report.active, 0, 0);
+            report.abandoned_streams.clear();
+        }
     }
 
     /// Counts the drained maps by their tickets, and the abandoned ones from the allocator's records

@@ -173,6 +173,11 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// The last call of a fini that left work behind. It must not block; queued work that can be
     /// dropped should be. The back end is then leaked.
     fn abandon(&self) {}
+
+    /// Whether this fault only says that the driver has shut down, as it may do during exit.
+    fn means_shutdown(&self, _fault: &crate::error::Error) -> bool {
+        false
+    }
 }
 
 fn staging_layout(bytes: usize) -> Result<Layout> {

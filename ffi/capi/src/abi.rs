@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 
-use crate::status::{Failure, Outcome};
+use crate::status::{Failure, Outcome, guard, offmap_status};
 
 /// No sized struct will grow past this, so a larger `size` was never set.
 const LARGEST_STRUCT: usize = 4096;
@@ -12,6 +12,19 @@ const LARGEST_STRUCT: usize = 4096;
 #[inline]
 pub(crate) fn required<T>(pointer: Option<T>, name: &str) -> Outcome<T> {
     pointer.ok_or_else(|| Failure::argument(format!("`{name}` is null")))
+}
+
+/// Runs the body of an exported function whose result goes to the required output `name`.
+#[inline]
+pub(crate) fn produce<T>(
+    output: Option<&mut MaybeUninit<T>>,
+    name: &str,
+    body: impl FnOnce() -> Outcome<T>,
+) -> offmap_status {
+    guard(|| {
+        required(output, name)?.write(body()?);
+        Ok(())
+    })
 }
 
 #[inline]
@@ -92,6 +105,19 @@ pub(crate) unsafe trait Growing: Sized {
     /// Its size in the first release.
     const FIRST_SIZE: usize;
 }
+
+/// Implements [`Growing`] for a type that meets its contract, and checks the size that was released.
+macro_rules! unsafe_sized_struct {
+    ($type:ident, $first_size:literal) => {
+        // SAFETY: each use of the macro says why.
+        unsafe impl $crate::abi::Growing for $type {
+            const NAME: &str = stringify!($type);
+            const FIRST_SIZE: usize = $first_size;
+        }
+        static_assertions::const_assert_eq!(size_of::<$type>(), $first_size);
+    };
+}
+pub(crate) use unsafe_sized_struct;
 
 /// A sized struct in the caller's memory, which may be of an older or a newer release than ours.
 pub(crate) struct SizedStruct<T> {

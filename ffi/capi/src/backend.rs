@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use crate::abi::Growing;
+use crate::abi::unsafe_sized_struct;
 use crate::map::offmap_address;
 use crate::status::offmap_status;
 use crate::stream::offmap_callback;
@@ -193,8 +193,4 @@ pub struct offmap_backend {
 }
 
 // SAFETY: it is `repr(C)`, starts with its size and holds only integers and nullable pointers.
-unsafe impl Growing for offmap_backend {
-    const NAME: &str = "offmap_backend";
-    const FIRST_SIZE: usize = 200;
-}
-static_assertions::const_assert_eq!(size_of::<offmap_backend>(), offmap_backend::FIRST_SIZE);
+unsafe_sized_struct!(offmap_backend, 200);

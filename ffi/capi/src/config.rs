@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use offmap::{Config, FiniPolicy};
 
-use crate::abi::{Growing, SizedStruct};
+use crate::abi::{SizedStruct, unsafe_sized_struct};
 use crate::status::{Failure, Outcome};
 
 /// What fini does with the maps that are still active.
@@ -43,11 +43,7 @@ pub struct offmap_config {
 }
 
 // SAFETY: it is `repr(C)`, starts with its size and holds only integers.
-unsafe impl Growing for offmap_config {
-    const NAME: &str = "offmap_config";
-    const FIRST_SIZE: usize = 40;
-}
-static_assertions::const_assert_eq!(size_of::<offmap_config>(), offmap_config::FIRST_SIZE);
+unsafe_sized_struct!(offmap_config, 40);
 
 pub(crate) fn read_policy(
     policy: offmap_fini_policy,

@@ -7,7 +7,7 @@ use offmap::backend::cuda::Cuda;
 use offmap::backend::host::Host;
 use offmap::{Config, Device, Error};
 
-use crate::abi::{Growing, SizedStruct, read_text, required, write_if_wanted};
+use crate::abi::{SizedStruct, produce, read_text, required, unsafe_sized_struct, write_if_wanted};
 use crate::config::{offmap_config, read_config};
 use crate::handles::Table;
 use crate::status::{Outcome, guard, offmap_status};
@@ -47,11 +47,7 @@ pub struct offmap_stats {
 }
 
 // SAFETY: it is `repr(C)`, starts with its size and holds only integers.
-unsafe impl Growing for offmap_stats {
-    const NAME: &str = "offmap_stats";
-    const FIRST_SIZE: usize = 96;
-}
-static_assertions::const_assert_eq!(size_of::<offmap_stats>(), offmap_stats::FIRST_SIZE);
+unsafe_sized_struct!(offmap_stats, 96);
 
 /// # Safety
 ///
@@ -61,12 +57,9 @@ pub(crate) unsafe fn open(
     device: Option<&mut MaybeUninit<offmap_device>>,
     make: impl FnOnce(Config) -> Outcome<Device>,
 ) -> offmap_status {
-    guard(|| {
-        let device = required(device, "device")?;
+    produce(device, "device", || {
         // SAFETY: by this function's contract.
-        let config = unsafe { read_config(config) }?;
-        device.write(DEVICES.insert(make(config)?)?);
-        Ok(())
+        DEVICES.insert(make(unsafe { read_config(config) }?)?)
     })
 }
 

@@ -1,16 +1,13 @@
 //! The end of a device.
 
-use std::collections::BTreeSet;
 use std::ffi::c_char;
-use std::sync::Mutex;
 
-use offmap::{BusyStream, Device, FiniPolicy, FiniReport};
+use offmap::{BusyStream, FiniReport};
 use offmap_protocol::{Bytes, Printable, kernel_name};
 
-use crate::abi::{Growing, SizedStruct};
+use crate::abi::{SizedStruct, unsafe_sized_struct};
 use crate::config::{offmap_fini_policy, read_policy};
 use crate::device::{DEVICES, offmap_device};
-use crate::handles::lock;
 use crate::status::{OFFMAP_OK, guard, offmap_status, status_of, write_text};
 
 /// What fini found and did.
@@ -40,26 +37,7 @@ pub struct offmap_fini_report {
 }
 
 // SAFETY: it is `repr(C)`, starts with its size and holds only integers.
-unsafe impl Growing for offmap_fini_report {
-    const NAME: &str = "offmap_fini_report";
-    const FIRST_SIZE: usize = 576;
-}
-static_assertions::const_assert_eq!(
-    size_of::<offmap_fini_report>(),
-    offmap_fini_report::FIRST_SIZE
-);
-
-/// The devices whose work completed in a drain at exit.
-static DRAINED_AT_EXIT: Mutex<BTreeSet<offmap_device>> = Mutex::new(BTreeSet::new());
-
-pub(crate) fn fini(handle: offmap_device, device: &Device, policy: FiniPolicy) -> FiniReport {
-    let mut report = device.fini(policy);
-    if offmap_exit::has_begun() && !offmap_exit::is_forked() && device.backend_name() == "cuda" {
-        let was_drained = lock(&DRAINED_AT_EXIT).contains(&handle);
-        offmap_exit::excuse_missing_driver(&mut report, was_drained);
-    }
-    report
-}
+unsafe_sized_struct!(offmap_fini_report, 576);
 
 fn describe(stream: &BusyStream) -> String {
     match stream.labels.last() {
@@ -109,13 +87,7 @@ pub extern "C" fn offmap_device_begin_exit(
 /// Blocks: until the deadline.
 #[unsafe(no_mangle)]
 pub extern "C" fn offmap_device_drain(device: offmap_device) -> offmap_status {
-    guard(|| {
-        DEVICES.get(device)?.drain()?;
-        if offmap_exit::has_begun() {
-            lock(&DRAINED_AT_EXIT).insert(device);
-        }
-        Ok(())
-    })
+    guard(|| Ok(DEVICES.get(device)?.drain()?))
 }
 
 /// Drains or abandons the active maps, and frees everything; if any work is left unfinished, it
@@ -135,11 +107,9 @@ pub unsafe extern "C" fn offmap_device_fini(
     report: *mut offmap_fini_report,
 ) -> offmap_status {
     guard(|| {
-        let handle = device;
         // SAFETY: the caller passes a sized struct.
         let (device, output) = (DEVICES.get(device)?, unsafe { SizedStruct::at(report) }?);
-        let policy = read_policy(policy, timeout_ms, device.config().fini)?;
-        let found = fini(handle, &device, policy);
+        let found = device.fini(read_policy(policy, timeout_ms, device.config().fini)?);
         let mut report = offmap_fini_report {
             size: size_of::<offmap_fini_report>(),
             active: found.active,

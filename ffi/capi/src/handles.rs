@@ -14,7 +14,6 @@ use crate::status::{Failure, OFFMAP_ERROR_HANDLE, OFFMAP_ERROR_LIMIT, Outcome};
 const INDEX_BITS: u32 = 24;
 /// Chunk `n` holds 2^n slots, from index 2^n on. Index 0 is never used, so no handle is 0.
 const CHUNKS: usize = INDEX_BITS as usize;
-const FREE_LISTS: usize = 16;
 
 /// A slot's state is a generation in the upper half, this bit, and a count of references.
 const OPEN: u64 = 1 << 31;
@@ -38,23 +37,19 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[repr(align(128))]
 struct Slot<T> {
     state: AtomicU64,
-    /// The value, and the free list that the slot goes back to.
-    value: UnsafeCell<Option<(T, usize)>>,
+    value: UnsafeCell<Option<T>>,
 }
 
 // SAFETY: `value` is written only while the slot has no references, by the one thread that took the
-// slot from a free list or dropped the last reference. Otherwise it is only shared.
+// slot from the free list or dropped the last reference. Otherwise it is only shared.
 unsafe impl<T: Send + Sync> Sync for Slot<T> {}
-
-#[repr(align(128))]
-struct FreeList(Mutex<Vec<u32>>);
 
 pub(crate) struct Table<T> {
     kind: u32,
     noun: &'static str,
     chunks: [OnceLock<Box<[Slot<T>]>>; CHUNKS],
     used: AtomicU32,
-    free: [FreeList; FREE_LISTS],
+    free: Mutex<Vec<u32>>,
 }
 
 /// Keeps a value alive, even if its handle is closed meanwhile.
@@ -71,13 +66,12 @@ impl<T> Table<T> {
             noun,
             chunks: [const { OnceLock::new() }; CHUNKS],
             used: AtomicU32::new(0),
-            free: [const { FreeList(Mutex::new(Vec::new())) }; FREE_LISTS],
+            free: Mutex::new(Vec::new()),
         }
     }
 
     pub fn insert(&self, value: T) -> Outcome<u64> {
-        let home = own_free_list();
-        let reused = lock(&self.free[home].0).pop();
+        let reused = lock(&self.free).pop();
         let index = reused.map_or_else(|| self.new_index(), Ok)?;
         let chunk = index.ilog2();
         let vacant = |_| Slot {
@@ -88,7 +82,7 @@ impl<T> Table<T> {
             self.chunks[chunk as usize].get_or_init(|| (0..1 << chunk).map(vacant).collect());
         let slot = &slots[(index - (1 << chunk)) as usize];
         // SAFETY: the slot is vacant, and its index is this thread's alone.
-        unsafe { *slot.value.get() = Some((value, home)) };
+        unsafe { *slot.value.get() = Some(value) };
         let generation = slot.state.load(Ordering::Relaxed).wrapping_add(1 << 32) & GENERATION;
         slot.state.store(generation | OPEN, Ordering::Release);
         Ok(generation | u64::from(self.kind << INDEX_BITS | index))
@@ -144,13 +138,6 @@ impl<T> Table<T> {
     }
 }
 
-/// Each thread is assigned one free list, so that threads that open many handles seldom share a lock.
-fn own_free_list() -> usize {
-    static THREADS: AtomicU32 = AtomicU32::new(0);
-    thread_local!(static OWN: u32 = THREADS.fetch_add(1, Ordering::Relaxed));
-    OWN.with(|own| *own as usize % FREE_LISTS)
-}
-
 impl<T> Deref for Ref<T> {
     type Target = T;
 
@@ -158,7 +145,7 @@ impl<T> Deref for Ref<T> {
     fn deref(&self) -> &T {
         // SAFETY: the slot was open when this reference was counted, and is not emptied or written
         // while any is.
-        unsafe { &(*self.slot.value.get()).as_ref().unwrap_unchecked().0 }
+        unsafe { (*self.slot.value.get()).as_ref().unwrap_unchecked() }
     }
 }
 
@@ -169,8 +156,8 @@ impl<T> Drop for Ref<T> {
             return;
         }
         // SAFETY: the slot is closed, so it gains no references, and this was the last.
-        if let Some((value, home)) = unsafe { (*self.slot.value.get()).take() } {
-            lock(&self.table.free[home].0).push(self.index);
+        if let Some(value) = unsafe { (*self.slot.value.get()).take() } {
+            lock(&self.table.free).push(self.index);
             drop(value);
         }
     }

@@ -5,7 +5,9 @@ use std::mem::MaybeUninit;
 
 use offmap::{Device, Error, Map, MapId};
 
-use crate::abi::{Growing, SizedStruct, host_bytes, required, write_if_wanted};
+use crate::abi::{
+    SizedStruct, host_bytes, produce, required, unsafe_sized_struct, write_if_wanted,
+};
 use crate::device::{DEVICES, offmap_device};
 use crate::handles::salt;
 use crate::status::{Failure, OFFMAP_ERROR_NOT_PRESENT, Outcome, guard, offmap_status};
@@ -34,11 +36,7 @@ pub struct offmap_map_info {
 }
 
 // SAFETY: it is `repr(C)`, starts with its size and holds only integers.
-unsafe impl Growing for offmap_map_info {
-    const NAME: &str = "offmap_map_info";
-    const FIRST_SIZE: usize = 32;
-}
-static_assertions::const_assert_eq!(size_of::<offmap_map_info>(), offmap_map_info::FIRST_SIZE);
+unsafe_sized_struct!(offmap_map_info, 32);
 
 /// Sees one map. `active` says whether one of its uses has not completed. `info` is valid during
 /// the call, in which any function may be called.
@@ -200,10 +198,7 @@ pub extern "C" fn offmap_device_owns(
     address: offmap_address,
     owns: Option<&mut MaybeUninit<bool>>,
 ) -> offmap_status {
-    guard(|| {
-        required(owns, "owns")?.write(DEVICES.get(device)?.owns(address));
-        Ok(())
-    })
+    produce(owns, "owns", || Ok(DEVICES.get(device)?.owns(address)))
 }
 
 /// Collects, and then shows `visit` each map that is live or active. An untracked map is active

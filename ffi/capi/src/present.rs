@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use offmap::{HostRange, Present, References, Stream};
 
-use crate::abi::{Growing, SizedStruct, check_flags, check_host, host_bytes};
+use crate::abi::{SizedStruct, check_flags, check_host, host_bytes, unsafe_sized_struct};
 use crate::copy::arrival;
 use crate::device::{DEVICES, offmap_device};
 use crate::map::{encode, offmap_address, offmap_map};
@@ -30,11 +30,7 @@ pub struct offmap_present {
 }
 
 // SAFETY: it is `repr(C)`, starts with its size and holds only integers.
-unsafe impl Growing for offmap_present {
-    const NAME: &str = "offmap_present";
-    const FIRST_SIZE: usize = 40;
-}
-static_assertions::const_assert_eq!(size_of::<offmap_present>(), offmap_present::FIRST_SIZE);
+unsafe_sized_struct!(offmap_present, 40);
 
 fn range(host: *const c_void, bytes: usize) -> Outcome<HostRange> {
     check_host(host, bytes).map(|()| HostRange::new(host, bytes))

@@ -244,9 +244,8 @@ pub extern "C" fn offmap_report_end_device(
     device: offmap_device,
 ) -> offmap_status {
     guard(|| {
-        let (draft, handle, device) = (REPORTS.get(report)?, device, DEVICES.get(device)?);
-        let fini = crate::fini::fini(handle, &device, device.config().fini);
-        let stats = device.peek_stats();
+        let (draft, device) = (REPORTS.get(report)?, DEVICES.get(device)?);
+        let (fini, stats) = (device.fini(device.config().fini), device.peek_stats());
         let maps = device.maps().into_iter();
         let unfreed = maps.filter(|map| map.id.is_some() && !map.active);
         let waits = lock(&draft.waits).remove(&index).unwrap_or_default();

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use offmap::backend::RawStream;
 use offmap::{Device, Error, Stream, StreamOptions, Ticket};
 
-use crate::abi::{User, check_flags, read_text, required};
+use crate::abi::{User, check_flags, produce, read_text, required};
 use crate::device::{DEVICES, offmap_device};
 use crate::handles::Table;
 use crate::status::{Failure, OFFMAP_OK, Outcome, guard, offmap_status};
@@ -61,14 +61,12 @@ pub unsafe extern "C" fn offmap_stream_create(
     flags: u32,
     stream: Option<&mut MaybeUninit<offmap_stream>>,
 ) -> offmap_status {
-    guard(|| {
-        let stream = required(stream, "stream")?;
+    produce(stream, "stream", || {
         check_flags(flags, OFFMAP_STREAM_BLOCKING)?;
         // SAFETY: the caller passes a C string.
         let mut options = unsafe { named(name) };
         options.blocking = flags != 0;
-        stream.write(STREAMS.insert(DEVICES.get(device)?.create_stream_with(&options)?)?);
-        Ok(())
+        STREAMS.insert(DEVICES.get(device)?.create_stream_with(&options)?)
     })
 }
 
@@ -84,12 +82,11 @@ pub unsafe extern "C" fn offmap_stream_adopt(
     name: *const c_char,
     stream: Option<&mut MaybeUninit<offmap_stream>>,
 ) -> offmap_status {
-    guard(|| {
-        let (device, stream) = (DEVICES.get(device)?, required(stream, "stream")?);
+    produce(stream, "stream", || {
+        let device = DEVICES.get(device)?;
         // SAFETY: the caller passes a C string, and keeps the stream valid.
         let adopted = unsafe { device.adopt_stream(RawStream(raw as usize), &named(name)) }?;
-        stream.write(STREAMS.insert(adopted)?);
-        Ok(())
+        STREAMS.insert(adopted)
     })
 }
 
@@ -101,12 +98,11 @@ pub extern "C" fn offmap_stream_default(
     device: offmap_device,
     stream: Option<&mut MaybeUninit<offmap_stream>>,
 ) -> offmap_status {
-    guard(|| {
-        let (device, stream) = (DEVICES.get(device)?, required(stream, "stream")?);
+    produce(stream, "stream", || {
+        let device = DEVICES.get(device)?;
         let name = device.backend_name();
         let none = || Error::Unavailable(format!("the {name} back end has no default stream"));
-        stream.write(STREAMS.insert(device.default_stream().ok_or_else(none)?)?);
-        Ok(())
+        STREAMS.insert(device.default_stream().ok_or_else(none)?)
     })
 }
 
@@ -128,9 +124,8 @@ pub extern "C" fn offmap_stream_raw(
     stream: offmap_stream,
     raw: Option<&mut MaybeUninit<*mut c_void>>,
 ) -> offmap_status {
-    guard(|| {
-        required(raw, "raw")?.write(STREAMS.get(stream)?.expose().0 as *mut c_void);
-        Ok(())
+    produce(raw, "raw", || {
+        Ok(STREAMS.get(stream)?.expose().0 as *mut c_void)
     })
 }
 
@@ -153,10 +148,7 @@ pub extern "C" fn offmap_stream_poll(
     stream: offmap_stream,
     done: Option<&mut MaybeUninit<bool>>,
 ) -> offmap_status {
-    guard(|| {
-        required(done, "done")?.write(STREAMS.get(stream)?.poll()?);
-        Ok(())
-    })
+    produce(done, "done", || Ok(STREAMS.get(stream)?.poll()?))
 }
 
 /// Makes later work on `stream` wait for all work submitted to `other` so far.
@@ -217,10 +209,9 @@ pub extern "C" fn offmap_stream_ticket(
     stream: offmap_stream,
     ticket: Option<&mut MaybeUninit<offmap_ticket>>,
 ) -> offmap_status {
-    guard(|| {
-        let (stream, ticket) = (STREAMS.get(stream)?, required(ticket, "ticket")?);
-        ticket.write(TICKETS.insert((stream.device().clone(), stream.ticket()))?);
-        Ok(())
+    produce(ticket, "ticket", || {
+        let stream = STREAMS.get(stream)?;
+        TICKETS.insert((stream.device().clone(), stream.ticket()))
     })
 }
 
@@ -243,10 +234,9 @@ pub extern "C" fn offmap_ticket_poll(
     ticket: offmap_ticket,
     done: Option<&mut MaybeUninit<bool>>,
 ) -> offmap_status {
-    guard(|| {
+    produce(done, "done", || {
         let (device, ticket) = &*TICKETS.get(ticket)?;
-        required(done, "done")?.write(device.poll(ticket)?);
-        Ok(())
+        Ok(device.poll(ticket)?)
     })
 }
 

@@ -10,7 +10,6 @@
 
 mod before_main;
 mod callers;
-mod driver;
 mod failure;
 mod handler;
 mod state;
@@ -18,7 +17,6 @@ mod thread;
 
 pub use before_main::watch_for_exit_before_main;
 pub use callers::{enter, is_in_program, leave, others_are_in_plugin};
-pub use driver::excuse_missing_driver;
 pub use failure::{FaultNotice, fail_now};
 pub use handler::{catch_up, install, on_exit, stop_if_other_thread_is_exiting};
 pub use state::{has_begun, has_drained, is_forked, must_fail, other_thread_is_exiting};

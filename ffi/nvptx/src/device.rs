@@ -21,8 +21,6 @@ pub struct PluginDevice {
     pub copies: Copies,
     pub regions: Regions,
     pub runtimes: Runtimes,
-    /// This is set if the exit handler saw all work complete.
-    drained: AtomicBool,
     /// This is set when fini begins at exit, after which the driver may shut down at any moment.
     finished: AtomicBool,
 }
@@ -38,7 +36,6 @@ impl PluginDevice {
             runtimes: Runtimes::new(&context, &queues),
             context,
             queues,
-            drained: AtomicBool::new(false),
             finished: AtomicBool::new(false),
         })
     }
@@ -80,8 +77,8 @@ impl PluginDevice {
 
     /// Waits for the device until the deadline. Fini reports what is left, and why.
     pub fn drain_at_exit(&self) {
-        if self.exit_policy() != FiniPolicy::Abandon && self.context.device.drain().is_ok() {
-            self.drained.store(true, Ordering::Release);
+        if self.exit_policy() != FiniPolicy::Abandon {
+            let _ = self.context.device.drain();
         }
     }
 
@@ -132,14 +129,13 @@ impl PluginDevice {
                 self.context.observer.wait(queue.number);
             }
         }
-        let mut driver_has_gone = false;
-        let report = self.context.observer.fini(|| {
-            let mut report = self.context.device.fini(policy);
-            let was_drained = self.drained.load(Ordering::Acquire);
-            driver_has_gone = offmap_exit::excuse_missing_driver(&mut report, was_drained);
-            report
-        });
-        if report.abandoned_streams.is_empty() && report.error.is_none() && !driver_has_gone {
+        let report = self
+            .context
+            .observer
+            .fini(|| self.context.device.fini(policy));
+        // A driver that has shut down leaves a fault on the device, and none in the report.
+        let is_usable = report.error.is_none() && self.context.device.fault().is_none();
+        if is_usable && report.abandoned_streams.is_empty() {
             self.context.engine.close();
         }
         report

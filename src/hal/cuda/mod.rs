@@ -220,6 +220,11 @@ unsafe impl Backend for Cuda {
         asked.is_ok() && kind != 0
     }
 
+    fn means_shutdown(&self, fault: &Error) -> bool {
+        // These are `CUDA_ERROR_DEINITIALIZED` and `CUDA_ERROR_CONTEXT_IS_DESTROYED`.
+        matches!(fault, Error::Fault { code: 4 | 709, .. })
+    }
+
     fn queues_heap_uploads(&self) -> bool {
         true
     }
