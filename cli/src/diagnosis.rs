@@ -1,10 +1,7 @@
 //! Why a program would not use a device. Each answer is a cause and its cure.
 
-use std::cell::LazyCell;
+use offmap_protocol::DeviceChoice;
 
-use offmap_protocol::{DeviceChoice, Settings};
-
-use crate::machine;
 use crate::program::{Libgomp, Program};
 use crate::tree::NVPTX_PLUGIN;
 
@@ -25,32 +22,24 @@ pub fn of_environment(device: DeviceChoice) -> Vec<String> {
     hindrances.into_iter().filter(set).map(cause).collect()
 }
 
-/// Variables of libgomp's that name a device which is not there.
-pub fn of_device_numbers(settings: &Settings) -> Vec<String> {
-    let count = LazyCell::new(|| machine::device_count(settings));
-    let cause = |name| {
+/// Variables of libgomp's that name a device which is not among the `count` that there are.
+pub fn of_device_numbers(count: usize) -> Vec<String> {
+    let cause = |name: &&str| {
         let number: usize = std::env::var(name).ok()?.trim().parse().ok()?;
-        (number > 0 && (1..=number).contains(&*count)).then(|| {
-            format!(
-                "{name}={number} is past the last device, which is {}; unset it",
-                *count - 1
-            )
-        })
+        let last = count.checked_sub(1).filter(|last| number > *last)?;
+        Some(format!(
+            "{name}={number} is past the last device, which is {last}; unset it"
+        ))
     };
-    ["OMP_DEFAULT_DEVICE", "ACC_DEVICE_NUM"]
-        .into_iter()
-        .filter_map(cause)
-        .collect()
+    let names = ["OMP_DEFAULT_DEVICE", "ACC_DEVICE_NUM"];
+    names.iter().filter_map(cause).collect()
 }
 
 /// What is wrong with `libgomp`.
 pub fn of_libgomp(libgomp: &Libgomp) -> Option<String> {
-    let fault = match libgomp {
-        Libgomp { gcc: None, .. } => "is older than GCC 12",
-        Libgomp {
-            loads_plugins: false,
-            ..
-        } => "was built without offloading",
+    let fault = match (libgomp.gcc, libgomp.loads_plugins) {
+        (None, _) => "is older than GCC 12",
+        (_, false) => "was built without offloading",
         _ => return None,
     };
     let path = libgomp.path.display();

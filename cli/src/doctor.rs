@@ -1,7 +1,6 @@
 //! `offmap doctor`: what will happen, and what to fix.
 
 use std::ffi::OsString;
-use std::fmt::Write;
 
 use clap::ArgMatches;
 use offmap_protocol::{Bytes, DeviceChoice, Printable, Settings};
@@ -24,6 +23,7 @@ pub fn doctor(arguments: &ArgMatches) -> Result<u8, Failure> {
     let mut program = path.as_deref().and_then(Program::read);
     let device = machine::device(&settings);
     let (cuda, amd) = (Cuda::probe(), machine::amd_gpus());
+    let nvidia = cuda.as_ref().map_or(0, Cuda::count);
 
     let mut lines = vec![("offmap", env!("CARGO_PKG_VERSION").to_owned())];
     lines.push(match &cuda {
@@ -53,21 +53,18 @@ pub fn doctor(arguments: &ArgMatches) -> Result<u8, Failure> {
     }
     fixes.extend(program.and_then(|program| diagnosis::of_program(&program, device)));
     fixes.extend(diagnosis::of_environment(device));
-    fixes.extend(diagnosis::of_device_numbers(&settings));
+    let count = machine::device_count(&settings, nvidia);
+    fixes.extend(diagnosis::of_device_numbers(count));
 
-    match destination(device, cuda.is_some_and(|cuda| cuda.has_gpu()), amd > 0) {
+    match destination(device, nvidia > 0, amd > 0) {
         Ok(place) if fixes.is_empty() => lines.push(("ready", format!("regions will run {place}"))),
         Ok(_) => {}
         Err(fix) => fixes.push(fix),
     }
     let status = u8::from(!fixes.is_empty());
-    let mut text = String::new();
-    for (label, line) in lines
-        .into_iter()
-        .chain(fixes.into_iter().map(|fix| ("fix", fix)))
-    {
-        let _ = writeln!(text, "{label:<8} {}", Printable(&line));
-    }
+    lines.extend(fixes.into_iter().map(|fix| ("fix", fix)));
+    let show = |(label, line): (_, String)| format!("{label:<8} {}\n", Printable(&line));
+    let text: String = lines.into_iter().map(show).collect();
     print(text.as_bytes()).map(|()| status)
 }
 

@@ -17,16 +17,13 @@ pub fn device(settings: &Settings) -> DeviceChoice {
     }
 }
 
-/// How many devices the program will see.
-pub fn device_count(settings: &Settings) -> usize {
-    let nvidia = || Cuda::probe().map_or(0, |cuda| cuda.gpus.map_or(0, |gpus| gpus.len()));
+/// How many devices the program will see, on a machine with this many NVIDIA GPUs.
+pub fn device_count(settings: &Settings, nvidia: usize) -> usize {
     match device(settings) {
+        DeviceChoice::Layer => nvidia + amd_gpus(),
         DeviceChoice::Host => settings.host_devices,
-        DeviceChoice::Cuda => nvidia(),
-        DeviceChoice::Layer => nvidia() + amd_gpus(),
-        DeviceChoice::Auto => Some(nvidia())
-            .filter(|count| *count > 0)
-            .unwrap_or(settings.host_devices),
+        DeviceChoice::Auto if nvidia == 0 => settings.host_devices,
+        DeviceChoice::Auto | DeviceChoice::Cuda => nvidia,
     }
 }
 
@@ -98,9 +95,9 @@ impl Cuda {
         })
     }
 
-    /// Whether the plugin will find a GPU.
-    pub fn has_gpu(&self) -> bool {
-        self.gpus.as_ref().is_ok_and(|gpus| !gpus.is_empty())
+    /// How many GPUs the plugin will find.
+    pub fn count(&self) -> usize {
+        self.gpus.as_ref().map_or(0, Vec::len)
     }
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use object::read::elf::{Dyn, ElfFile64};
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, ReadCache, elf};
@@ -98,12 +98,7 @@ impl Program {
             || (metadata.mode() & libc::S_ISGID != 0 && metadata.gid() != group);
 
         let mut ldd = Command::new("ldd");
-        let listing = ldd
-            .arg("--")
-            .arg(path)
-            .env("LC_ALL", "C")
-            .stdin(Stdio::null())
-            .output();
+        let listing = ldd.arg("--").arg(path).env("LC_ALL", "C").output();
         let listing = listing.map(|output| output.stdout).unwrap_or_default();
         for line in String::from_utf8_lossy(&listing).lines() {
             // A library that is linked by its path has no arrow.
@@ -155,12 +150,8 @@ fn rpath(file: &Elf, path: &Path) -> Option<Vec<PathBuf>> {
     let rpath = entry(elf::DT_RPATH).filter(|_| entry(elf::DT_RUNPATH).is_none())?;
     let strings = sections.strings(endian, data, strings).ok()?;
     let rpath = strings.get(rpath.val32(endian)?);
-    let origin = path
-        .canonicalize()
-        .ok()?
-        .parent()?
-        .to_string_lossy()
-        .into_owned();
+    let real_path = path.canonicalize().ok()?;
+    let origin = real_path.parent()?.to_string_lossy();
     let rpath = String::from_utf8_lossy(rpath.ok()?).replace("${ORIGIN}", "$ORIGIN");
     Some(std::env::split_paths(&rpath.replace("$ORIGIN", &origin)).collect())
 }

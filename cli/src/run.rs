@@ -235,19 +235,16 @@ fn likely_cause(path: &Path, settings: &Settings, succeeded: bool) -> String {
         diagnosis::of_program(program, device).or_else(of_libgomp)
     };
     let of_machine = || {
-        let nvidia = || Cuda::probe().is_some_and(|cuda| cuda.has_gpu());
-        let missing = match device {
-            DeviceChoice::Cuda => !nvidia(),
-            DeviceChoice::Layer => machine::amd_gpus() == 0 && !nvidia(),
-            DeviceChoice::Auto | DeviceChoice::Host => false,
-        };
-        missing.then(|| diagnosis::no_gpu(device))
+        let probe = (device != DeviceChoice::Host).then(Cuda::probe).flatten();
+        match machine::device_count(settings, probe.as_ref().map_or(0, Cuda::count)) {
+            0 => Some(diagnosis::no_gpu(device)),
+            count => diagnosis::of_device_numbers(count).pop(),
+        }
     };
     let known = diagnosis::of_environment(device).pop();
     known
         .or_else(of_program)
         .or_else(of_machine)
-        .or_else(|| diagnosis::of_device_numbers(settings).pop())
         .unwrap_or_else(|| {
             match program {
                 None => "it is a script; try offmap doctor on the program that it starts",

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use offmap::parse::Parsed;
 
@@ -23,20 +23,11 @@ impl PathPattern {
                 "a file name in which % is followed by p (process), r (rank), h (host) or %",
             );
         }
-        let mut directory = Vec::new();
-        if Path::new(text).is_relative() {
-            for &byte in std::env::current_dir()
-                .unwrap_or_default()
-                .as_os_str()
-                .as_bytes()
-            {
-                directory.push(byte);
-                directory.extend((byte == b'%').then_some(b'%'));
-            }
-        }
-        Ok(Self(
-            Path::new(OsStr::from_bytes(&directory)).join(text).into(),
-        ))
+        // A % in the working directory's name is no placeholder. An absolute `text` replaces it.
+        let directory = std::env::current_dir().unwrap_or_default().into_os_string();
+        let parts: Vec<_> = directory.as_bytes().split(|&byte| byte == b'%').collect();
+        let directory = PathBuf::from(OsString::from_vec(parts.join(&b"%%"[..])));
+        Ok(Self(directory.join(text).into()))
     }
 
     /// The pattern as a value for the environment.
@@ -93,7 +84,7 @@ mod tests {
             ..Process::default()
         };
         let path = pattern("/out/%h/100%%p.%r.%p").unwrap().expand(&process);
-        assert_eq!(path, Path::new("/out/node7/100%p.3.41"));
+        assert_eq!(path, PathBuf::from("/out/node7/100%p.3.41"));
         let relative = pattern("r.json").unwrap().expand(&process);
         assert_eq!(relative, std::env::current_dir().unwrap().join("r.json"));
     }
