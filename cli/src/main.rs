@@ -4,10 +4,12 @@ mod diagnosis;
 mod doctor;
 mod env;
 mod failure;
+mod group_probe;
 mod machine;
 mod options;
 mod program;
 mod run;
+mod signals;
 mod supervise;
 mod tree;
 
@@ -68,6 +70,13 @@ fn in_one_line(error: &clap::Error) -> String {
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os()
+        .next()
+        .is_some_and(|name| name == group_probe::NAME)
+    {
+        // It ends with an error, when the command has gone.
+        return ExitCode::from(u8::from(group_probe::serve().is_err()));
+    }
     let outcome = match command().try_get_matches() {
         Ok(matches) => match matches.subcommand() {
             Some(("run", arguments)) => run::run(arguments),

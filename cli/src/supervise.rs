@@ -6,22 +6,10 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
-use libc::{c_int, sigset_t};
-
-/// Those that users, launchers and batch systems send. Ctrl-Z stops both processes by itself.
-const PASSED_ON: [c_int; 10] = [
-    libc::SIGHUP,
-    libc::SIGINT,
-    libc::SIGQUIT,
-    libc::SIGABRT,
-    libc::SIGTERM,
-    libc::SIGUSR1,
-    libc::SIGUSR2,
-    libc::SIGALRM,
-    libc::SIGURG,
-    libc::SIGXCPU,
-];
+use crate::group_probe::GroupProbe;
+use crate::signals::{self, Received};
 
 /// What SIGPIPE did when this process started. Rust changes that before `main`, and again for a child.
 static INHERITED_SIGPIPE: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
@@ -53,65 +41,72 @@ pub fn keep_sigpipe(command: &mut Command) {
     };
 }
 
-fn signal_set(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
-    // SAFETY: `sigset_t` is plain data, and each call gets a valid pointer to it.
-    unsafe {
-        let mut set = zeroed();
-        libc::sigemptyset(&mut set);
-        for signal in signals {
-            libc::sigaddset(&mut set, signal);
-        }
-        set
-    }
-}
-
 /// Runs `command` to its end, and returns its process id and status.
 ///
 /// The signals stay blocked afterwards, so a late one cannot cut the report short.
 pub fn run(mut command: Command) -> io::Result<(u32, ExitStatus)> {
-    let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
-    let awaited = signal_set(
-        PASSED_ON
-            .into_iter()
-            .chain(real_time)
-            .chain([libc::SIGCHLD]),
-    );
-    let mut mask = signal_set([]);
-    let parent = std::process::id() as libc::pid_t;
-    // SAFETY: the pointers are valid, and the closure makes only async-signal-safe calls.
-    unsafe {
+    let awaited = signals::set(signals::passed_on().chain([libc::SIGCHLD]));
+    let mut mask = signals::set([]);
+    // SAFETY: the pointers are valid, and this process has no handler for SIGCHLD.
+    let on_child = unsafe {
         libc::sigprocmask(libc::SIG_BLOCK, &awaited, &mut mask);
         // If it were ignored, the kernel would discard the child's status.
-        let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL)
+    };
+    let probe = GroupProbe::start(&command)?;
+    let forget_earlier_signals = probe.forget_earlier_signals()?;
+    let parent = std::process::id() as libc::pid_t;
+    // SAFETY: the closure makes only async-signal-safe calls.
+    unsafe {
         command.pre_exec(move || {
             // SIGKILL cannot be passed on, so the kernel does it.
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
             if libc::getppid() != parent {
                 libc::raise(libc::SIGKILL);
             }
+            // What was sent to the group before this process joined it must still be passed on.
+            forget_earlier_signals();
             libc::signal(libc::SIGCHLD, on_child);
             libc::sigprocmask(libc::SIG_SETMASK, &mask, null_mut());
             Ok(())
         });
     }
     let mut child = command.spawn()?;
-    let pid = child.id() as libc::pid_t;
     loop {
         if let Some(status) = child.try_wait()? {
             return Ok((child.id(), status));
         }
-        // SAFETY: `siginfo_t` is plain data, the pointers are valid, and the child has not been
-        // reaped, so `pid` is still its own.
-        unsafe {
-            let mut info: libc::siginfo_t = zeroed();
-            let signal = libc::sigwaitinfo(&awaited, &mut info);
-            // The terminal sends Ctrl-C and Ctrl-\ to the child as well.
-            let typed =
-                info.si_code == libc::SI_KERNEL && matches!(signal, libc::SIGINT | libc::SIGQUIT);
-            if signal > 0 && signal != libc::SIGCHLD && !typed && info.si_pid() != pid {
-                libc::kill(pid, signal);
+        let received = signals::take(&awaited, None);
+        if let Some(received) = received.filter(|received| received.signal != libc::SIGCHLD) {
+            deliver_once(received, child.id() as libc::pid_t, &probe);
+        }
+    }
+}
+
+/// Passes a signal on to `child`, which has not been reaped, unless it has that signal already.
+fn deliver_once(received: Received, child: libc::pid_t, probe: &GroupProbe) {
+    // SAFETY: neither call has preconditions.
+    let is_in_our_group = unsafe { libc::getpgid(child) == libc::getpgrp() };
+    if probe.has(received) && is_in_our_group {
+        // The kernel merges standard signals that come close together, as when `timeout` signals its
+        // child and then the group. The probe may have had as one what this process has as two.
+        let same = signals::set([received.signal]);
+        while received.signal < libc::SIGRTMIN()
+            && let Some(again) = signals::take(&same, Some(Duration::ZERO))
+        {
+            if !probe.has(again) && again != received {
+                send(again, child);
             }
         }
+    } else {
+        send(received, child);
+    }
+}
+
+fn send(received: Received, child: libc::pid_t) {
+    if received.sender != child {
+        // SAFETY: the child has not been reaped, so the id is still its own.
+        unsafe { libc::kill(child, received.signal) };
     }
 }
 
@@ -125,7 +120,7 @@ pub fn pass_on(status: ExitStatus) -> u8 {
         // A core of ours would replace the program's.
         libc::prctl(libc::PR_SET_DUMPABLE, 0);
         libc::signal(signal, libc::SIG_DFL);
-        libc::sigprocmask(libc::SIG_UNBLOCK, &signal_set([signal]), null_mut());
+        libc::sigprocmask(libc::SIG_UNBLOCK, &signals::set([signal]), null_mut());
         libc::raise(signal);
     }
     // The first process of a container cannot signal itself.
