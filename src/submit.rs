@@ -239,7 +239,7 @@ impl<'a> Operation<'a> {
             self.timeline.label(label, number);
         }
         for kept in self.kept.drain(..) {
-            self.timeline.pending.keep(number, kept);
+            self.timeline.keep(number, kept);
         }
         for (id, writes) in self.maps.drain(..) {
             let mut shard = self.collector.allocator.shard_of_map(id);

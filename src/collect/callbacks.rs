@@ -29,9 +29,7 @@ impl Callbacks {
     /// Returns how many of the stream's callbacks now wait.
     pub fn defer(&self, timeline: &Timeline, callback: Callback) -> usize {
         self.outstanding.fetch_add(1, Ordering::AcqRel);
-        timeline
-            .pending
-            .defer(timeline.ticket_for_all_work(), callback)
+        timeline.defer(callback)
     }
 
     /// Whether waiting can let a callback run. From inside one it cannot.

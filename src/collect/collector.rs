@@ -33,7 +33,7 @@ impl Collector {
 
     /// Runs the callbacks and reclaims the maps whose work has completed. It never waits.
     pub fn collect(&self) -> Result<Sweep> {
-        let timelines = self.streams.timelines();
+        let timelines = self.streams.active();
         for timeline in timelines.iter().filter(|t| !t.pending.is_empty()) {
             timeline.refresh_and_record(&self.streams.guarded)?;
             self.finish_pending(timeline);
@@ -41,7 +41,7 @@ impl Collector {
         let streams = timelines.len();
         drop(timelines);
         let reclaimed = self.allocator.reclaim()?;
-        self.streams.prune_dropped(streams);
+        self.streams.prune_dropped(usize::MAX);
         Ok(Sweep { streams, reclaimed })
     }
 

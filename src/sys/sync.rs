@@ -12,7 +12,7 @@ pub(crate) use std::sync::Arc;
 use std::sync::PoisonError;
 
 pub(crate) use provider::hint::spin_loop;
-pub(crate) use provider::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+pub(crate) use provider::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering, fence};
 pub(crate) use provider::thread::yield_now;
 #[cfg(shuttle)]
 use shuttle as provider;
@@ -34,8 +34,10 @@ pub(crate) mod rank {
     pub const READY_CALLBACKS: u8 = 1;
     /// The pending downloads, which is held while their staging memory is released.
     pub const PENDING_DOWNLOADS: u8 = 2;
-    /// Every other lock. No further lock is taken while one of these is held.
+    /// Every lock that is not named here. A thread holds one of these at a time.
     pub const LEAF: u8 = 3;
+    /// The list of active streams, which a stream may join under any other lock.
+    pub const ACTIVE_STREAMS: u8 = 4;
 }
 
 provider::thread_local! {

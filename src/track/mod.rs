@@ -1,5 +1,6 @@
 //! Follows the progress of each stream, with tickets and events.
 
+mod activity;
 mod guarded;
 mod list;
 mod pending;

@@ -35,7 +35,7 @@ impl PendingWork {
         let mut queues = self.queues.lock();
         let result = edit(&mut queues);
         let occupied = !queues.kept.is_empty() || !queues.deferred.is_empty();
-        self.occupied.store(occupied, Ordering::Release);
+        self.occupied.store(occupied, Ordering::SeqCst);
         result
     }
 
@@ -43,7 +43,7 @@ impl PendingWork {
         !self.occupied.load(Ordering::Acquire)
     }
 
-    pub fn keep(&self, number: u64, kept: Kept) {
+    pub(super) fn keep(&self, number: u64, kept: Kept) {
         self.edit(|queues| {
             queues.kept_bytes += kept.bytes;
             queues.kept.push_back((number, kept));
@@ -67,7 +67,7 @@ impl PendingWork {
     }
 
     /// Returns how many callbacks now wait.
-    pub fn defer(&self, number: u64, callback: Callback) -> usize {
+    pub(super) fn defer(&self, number: u64, callback: Callback) -> usize {
         self.edit(|queues| {
             queues.deferred.push_back((number, callback));
             queues.deferred.len()

@@ -35,8 +35,7 @@ impl Streams {
         let id = DEVICES_CREATED.fetch_add(1, Ordering::Relaxed) + 1;
         let list = Arc::<TimelineList>::default();
         if let Some(raw) = backend.default_stream() {
-            let timeline = Timeline::new(id, 0, "the default stream".into(), raw, Origin::Default);
-            list.insert(Arc::new(timeline));
+            list.add(id, 0, "the default stream".into(), raw, Origin::Default);
         }
         Self {
             id,
@@ -53,6 +52,11 @@ impl Streams {
         self.list.snapshot()
     }
 
+    /// The timelines that may have work. The others are idle, and nothing waits for them.
+    pub fn active(&self) -> Vec<Arc<Timeline>> {
+        self.list.active()
+    }
+
     pub fn busy_streams(&self) -> Vec<BusyStream> {
         self.list.busy_streams()
     }
@@ -61,9 +65,7 @@ impl Streams {
     pub fn add(&self, name: Option<&str>, raw: RawStream, origin: Origin) -> Arc<Timeline> {
         let id = self.created.fetch_add(1, Ordering::Relaxed) + 1;
         let name = name.map_or_else(|| format!("stream {id}"), String::from);
-        let timeline = Arc::new(Timeline::new(self.id, id, name, raw, origin));
-        self.list.insert(timeline.clone());
-        timeline
+        self.list.add(self.id, id, name, raw, origin)
     }
 
     pub fn check_open(&self) -> Result<()> {
@@ -84,7 +86,7 @@ impl Streams {
 
     /// Tickets that together cover all work submitted to the device so far.
     pub fn tickets_for_all_work(&self) -> Vec<Ticket> {
-        let timelines = self.timelines();
+        let timelines = self.active();
         let unfinished = |timeline: &Arc<Timeline>| {
             let number = timeline.ticket_for_all_work();
             (!timeline.has_completed(number)).then(|| timeline.ticket(number))

@@ -11,8 +11,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::activity::{ActiveIds, Activity};
 use super::guarded::GuardedBackend;
-use super::pending::PendingWork;
+use super::pending::{Callback, Kept, PendingWork};
 use crate::error::{BusyStream, Error, Result};
 use crate::hal::{RawEvent, RawStream};
 use crate::sys::deadline::Waiter;
@@ -91,6 +92,7 @@ pub(crate) struct Timeline {
     pub raw: RawStream,
     pub origin: Origin,
     pub pending: PendingWork,
+    activity: Activity,
     /// Closed once the owner has let go of the stream. Only events are used after that.
     attached: Gate,
     /// The latest ticket with the flags `SHARED` and `FINAL`. They are one word so that no ticket
@@ -106,7 +108,14 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    pub fn new(device: u64, id: u64, name: String, raw: RawStream, origin: Origin) -> Self {
+    pub(super) fn new(
+        device: u64,
+        id: u64,
+        name: String,
+        raw: RawStream,
+        origin: Origin,
+        active: Arc<ActiveIds>,
+    ) -> Self {
         Self {
             device,
             id,
@@ -114,8 +123,9 @@ impl Timeline {
             raw,
             origin,
             pending: PendingWork::default(),
+            activity: Activity::new(id, active),
             attached: Gate::default(),
-            submitted: AtomicU64::new(if origin == Origin::Created { 0 } else { SHARED }),
+            submitted: AtomicU64::new(0),
             covered: AtomicU64::new(0),
             completed: AtomicU64::new(0),
             event_wanted: AtomicBool::new(false),
@@ -133,11 +143,31 @@ impl Timeline {
 
     pub fn share(&self) {
         self.update(|word| (word & (SHARED | FINAL) == 0).then_some(word | SHARED));
+        self.activity.note_work();
+    }
+
+    /// Whether the stream must stay on the list of active ones, whose lock the caller holds.
+    pub(super) fn stays_active(&self) -> bool {
+        let has_work = || self.is_shared() || !self.is_idle() || !self.pending.is_empty();
+        self.activity.stays_listed(has_work)
+    }
+
+    /// Keeps a value until ticket `number` has completed.
+    pub fn keep(&self, number: u64, kept: Kept) {
+        self.pending.keep(number, kept);
+        self.activity.note_work();
+    }
+
+    /// Holds a callback until all work so far has completed, and returns how many now wait.
+    pub fn defer(&self, callback: Callback) -> usize {
+        let waiting = self.pending.defer(self.ticket_for_all_work(), callback);
+        self.activity.note_work();
+        waiting
     }
 
     /// Applies `change` to `submitted`, and returns the latest ticket after it.
     fn update(&self, change: impl Fn(u64) -> Option<u64>) -> u64 {
-        let before = (self.submitted).fetch_update(Ordering::AcqRel, Ordering::Acquire, &change);
+        let before = (self.submitted).fetch_update(Ordering::SeqCst, Ordering::Acquire, &change);
         let (Ok(before) | Err(before)) = before;
         change(before).unwrap_or(before) & NUMBER
     }
@@ -151,7 +181,9 @@ impl Timeline {
 
     /// Takes the ticket for work that the driver already has.
     pub fn issue(&self) -> u64 {
-        (self.submitted.fetch_add(1, Ordering::AcqRel) + 1) & NUMBER
+        let number = (self.submitted.fetch_add(1, Ordering::SeqCst) + 1) & NUMBER;
+        self.activity.note_work();
+        number
     }
 
     /// The ticket of the last operation submitted through us.

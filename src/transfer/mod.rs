@@ -93,7 +93,7 @@ impl Transfers {
                 return Ok(chunk);
             }
             if !std::mem::replace(&mut swept, true) {
-                for other in streams.timelines().iter().filter(|t| !t.pending.is_empty()) {
+                for other in streams.active().iter().filter(|t| !t.pending.is_empty()) {
                     other.refresh(&streams.guarded)?;
                     other.drop_kept();
                 }
