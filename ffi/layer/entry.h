@@ -9,11 +9,11 @@
 WRAPPED_ENTRIES(DECLARE)
 #undef DECLARE
 
-/* Exports the function `name` as GOMP_OFFLOAD_name, but only if the stock plugin has that entry
-   point, because libgomp behaves differently when an optional one exists. The export is an indirect
+/* Exports the function `name` as GOMP_OFFLOAD_name, but only if the condition holds, because
+   libgomp behaves differently when an optional entry point exists. The export is an indirect
    function: dlsym runs the resolver, which may answer null. libgomp has called `version` by then. */
-#define EXPORT_IF_STOCK_HAS(name)                                                           \
-  static __typeof__(stock.name) resolve_##name(void) { return stock.name ? name : NULL; }   \
+#define EXPORT_IF(condition, name)                                                         \
+  static __typeof__(stock.name) resolve_##name(void) { return condition ? name : NULL; }   \
   __typeof__(name) GOMP_OFFLOAD_##name __attribute__((ifunc("resolve_" #name)))
 
 static inline void leave_entry(char *unused) { (void)unused, offmap_exit_leave(); }

@@ -5,6 +5,7 @@
 
 #include "device.h"
 #include "entry.h"
+#include "loaded.h"
 #include "nvptx.h"
 #include "queue.h"
 #include "report.h"
@@ -103,7 +104,8 @@ static void async_run(int index, void *kernel, void *variables, void **arguments
   stock.async_run(index, kernel, variables, arguments, task);
   offmap_exit_stop_thread();
 }
-EXPORT_IF_STOCK_HAS(async_run);
+/* Given this entry point, libgomp never completes a nowait region that has to run on the host. */
+EXPORT_IF(stock.async_run && !loaded_has_regions_without_gcn_code(), async_run);
 
 void GOMP_OFFLOAD_openacc_exec(OPENACC_LAUNCH) {
   ENTER;

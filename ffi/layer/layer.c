@@ -41,12 +41,15 @@ static const char *try_plugin(const char *path) {
   const char *(*get_name)(void) = dlsym(library, "GOMP_OFFLOAD_get_name");
   unsigned (*get_caps)(void) = dlsym(library, "GOMP_OFFLOAD_get_caps");
   if (!get_name || !get_caps) return "not a libgomp plugin: it has no name or no capabilities";
-  if (strcmp(get_name(), PLUGIN_NAME) != 0) return NULL;
+  /* Left open, the other plugin would be what libgomp gets when it asks for the layer of that name. */
+  if (strcmp(get_name(), PLUGIN_NAME) != 0) return dlclose(library), NULL;
 
+  /* In a plugin built with the drop-in, GCC's own entry points are those with the other prefix. */
+  bool is_drop_in = dlsym(library, "offmap_stock_version");
   struct stock found = stock;
 #define FIND(need, result, name, ...)                                                             \
-  if (!(found.name = dlsym(library, "GOMP_OFFLOAD_" #name)) && (need & (get_caps() | ALWAYS)))    \
-    return "not a libgomp plugin: it has no GOMP_OFFLOAD_" #name;
+  found.name = dlsym(library, is_drop_in ? "offmap_stock_" #name : "GOMP_OFFLOAD_" #name);        \
+  if (!found.name && (need & (get_caps() | ALWAYS))) return "not a libgomp plugin: it has no GOMP_OFFLOAD_" #name;
   WRAPPED_ENTRIES(FIND)
 #define FIND_FORWARDED(name) stock_##name = dlsym(library, "GOMP_OFFLOAD_" #name);
   FORWARDED_ENTRIES(FIND_FORWARDED)
@@ -78,6 +81,7 @@ static void try_plugin_beside_libgomp(void) {
 static void find_stock_plugin(void) {
   const char *name = getenv("OFFMAP_LAYER_PLUGIN");
   gomp_find();
+  stock.wrapper = "layer";
   stock.is_gcn = !strcmp(PLUGIN_NAME, "gcn");
   if (name && *name) try_named_plugin(name);
   if (!stock.version) try_plugin_beside_libgomp();

@@ -36,11 +36,22 @@ void *GOMP_OFFLOAD_alloc(int index, size_t bytes) {
   return (void *)address;
 }
 
+/* The stock gcn plugin ignores the device that `free` names, so a program may free a block while
+   another device is current. */
+static struct device *device_to_free_on(int index, void *block) {
+  bool owns;
+  if (stock.is_gcn && device_count > 1)
+    FOR_EACH_OPEN(device)
+      if (!offmap_device_owns(device->handle, (uintptr_t)block, &owns) && owns) return device;
+  return &devices[index];
+}
+
 bool GOMP_OFFLOAD_free(int index, void *block) {
-  struct device *device = &devices[index];
-  /* Fini has already dealt with every block. */
-  if (!block || block == NO_BLOCK || is_forked_child() || !device->open) return true;
+  if (!block || block == NO_BLOCK || is_forked_child()) return true;
   ENTER;
+  struct device *device = device_to_free_on(index, block);
+  /* Fini has already dealt with every block. */
+  if (!device->open) return true;
   offmap_map_info info = OFFMAP_INIT(offmap_map_info);
   offmap_status status = offmap_map_find(device->handle, (uintptr_t)block, &info);
   if (status || info.address != (uintptr_t)block) {
@@ -149,4 +160,4 @@ bool GOMP_OFFLOAD_dev2dev(COPY) { return copy(WITHIN, index, to, from, bytes, NU
 bool GOMP_OFFLOAD_openacc_async_host2dev(COPY, void *on) { return copy(UPLOAD, index, to, from, bytes, on); }
 bool GOMP_OFFLOAD_openacc_async_dev2host(COPY, void *on) { return copy(DOWNLOAD, index, to, from, bytes, on); }
 static bool openacc_async_dev2dev(COPY, void *on) { return copy(WITHIN, index, to, from, bytes, on); }
-EXPORT_IF_STOCK_HAS(openacc_async_dev2dev);
+EXPORT_IF(stock.openacc_async_dev2dev, openacc_async_dev2dev);

@@ -44,7 +44,9 @@ void *GOMP_OFFLOAD_openacc_async_construct(int index) {
 /* libgomp destroys queues only on its way into fini_device, and waits for none. Each is kept until
    fini has drained it, because the stock gcn plugin would discard its work. */
 bool GOMP_OFFLOAD_openacc_async_destruct(void *stock_queue) {
-  return is_forked_child() || queue_find(stock_queue) || stock.openacc_async_destruct(stock_queue);
+  if (is_forked_child()) return true;
+  ENTER;
+  return queue_find(stock_queue) || stock.openacc_async_destruct(stock_queue);
 }
 
 void queue_destroy_all(struct device *device) {
@@ -154,7 +156,7 @@ static void *openacc_cuda_get_stream(void *stock_queue) {
   if (queue) queue->exposed = true;
   return stock.openacc_cuda_get_stream(stock_queue);
 }
-EXPORT_IF_STOCK_HAS(openacc_cuda_get_stream);
+EXPORT_IF(stock.openacc_cuda_get_stream, openacc_cuda_get_stream);
 
 /* The stock plugin waits for the old stream and destroys it, so offmap lets go of that first. */
 static int openacc_cuda_set_stream(void *stock_queue, void *stream) {
@@ -167,4 +169,4 @@ static int openacc_cuda_set_stream(void *stock_queue, void *stream) {
   int answer = stock.openacc_cuda_set_stream(stock_queue, stream);
   return device_queued(queue->device, adopt(queue)) ? answer : 0;
 }
-EXPORT_IF_STOCK_HAS(openacc_cuda_set_stream);
+EXPORT_IF(stock.openacc_cuda_set_stream, openacc_cuda_set_stream);

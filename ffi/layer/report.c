@@ -10,7 +10,7 @@ _Atomic offmap_report report;
 static offmap_status open_if_wanted(void) {
   offmap_report opened;
   bool wanted;
-  offmap_status status = offmap_report_open("layer", &opened, &wanted);
+  offmap_status status = offmap_report_open(stock.wrapper, &opened, &wanted);
   if (status || !wanted) return status ? status : offmap_report_close(opened);
   report = opened;
   return OFFMAP_OK;

@@ -21,7 +21,8 @@ enum { OPTIONAL = 0, OPENMP = 1 << 2, OPENACC = 1 << 3, ALWAYS = 1 << 30 };
 #define COPY int index, void *to, const void *from, size_t bytes
 
 /* The entry points that the layer replaces with its own. Older releases of libgomp pass fewer
-   arguments to get_num_devices and load_image, and the layer hands the rest on unread. */
+   arguments to get_num_devices and load_image, and the layer hands the rest on unread.
+   offmap-drop-in.h has a line for each. */
 #define WRAPPED_ENTRIES(X)                                                                       \
   X(ALWAYS, unsigned, version, void)                                                             \
   X(ALWAYS, int, get_num_devices, unsigned requirements)                                         \
@@ -59,6 +60,8 @@ enum { OPTIONAL = 0, OPENMP = 1 << 2, OPENACC = 1 << 3, ALWAYS = 1 << 30 };
 extern struct stock {
   /* The plugin is the one for AMD GPUs. Otherwise it is nvptx. */
   bool is_gcn;
+  /* What wraps it, "layer" or "drop-in". Reports give this as the back end. */
+  const char *wrapper;
 #define FIELD(need, result, name, ...) result (*name)(__VA_ARGS__);
   WRAPPED_ENTRIES(FIELD)
 #undef FIELD
