@@ -72,6 +72,16 @@ static void copy_past_the_end(void) {
 
 static void free_inside_a_block(void) { acc_free((char *)acc_malloc(100) + 1); }
 
+static void free_on_another_device(void) {
+  for (int step = 0; step < 20; step++) {
+    acc_set_device_num(0, acc_device_radeon);
+    void *block = acc_malloc(8 << 20);
+    EXPECT(block);
+    acc_set_device_num(1, acc_device_radeon);
+    acc_free(block);
+  }
+}
+
 static void count_devices(void) { printf("%d\n", acc_get_num_devices(acc_device_radeon)); }
 
 int main(int argc, char **argv) {
@@ -83,6 +93,7 @@ int main(int argc, char **argv) {
   CASE(restart);
   CASE(copy_past_the_end);
   CASE(free_inside_a_block);
+  CASE(free_on_another_device);
   CASE(count_devices);
   return 2;
 }

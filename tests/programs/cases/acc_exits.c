@@ -69,7 +69,8 @@
    stderr+: .*(libgomp: |error: |wait on 1 failed).*
    case: abort_async_unwaited.layer
    only: layer
-   status: 1
+   status@gcc12: 1
+   status@example: 0
    stderr+: .*(libgomp: |error: ).*
 
    case: use_after_shutdown

@@ -9,8 +9,8 @@
    case: library_stays_loaded_with_work_running
    case: constructor_offloads_inside_dlopen
    case: constructor_offloads_before_main
-   except: layer
    env: DOUBLE_ALLOW=leak,shutdown
+   env@layer: DOUBLE_ALLOW=leak,shutdown,free,callback,context
 */
 #include <dlfcn.h>
 #include "case.h"

@@ -54,7 +54,7 @@
    case: fault_in_a_region.layer
    only: layer
    status: 1
-   stderr: libgomp: cuCtxSynchronize error: .*
+   stderr: libgomp: cu(Ctx|Stream)Synchronize error: .*
    case: fault_in_a_region
    portable: fails
    except: host layer
