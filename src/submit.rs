@@ -83,10 +83,22 @@ pub(crate) struct Submitter<'a> {
     pub timeline: &'a Arc<Timeline>,
 }
 
+/// A map that an open operation has named.
+struct NamedMap {
+    id: MapId,
+    writes: bool,
+    /// The operation is one of offmap's own copies, and has set the record's `copying`.
+    is_claimed: bool,
+}
+
 /// One operation on its way into a stream, from [`Stream::begin`](crate::Stream::begin).
 ///
 /// Name the maps that it uses, give the work to the driver on [`raw`](Self::raw), and then call
 /// [`finish`](Self::finish) or drop it. The maps are not reused before that work has completed.
+///
+/// The use of a map is on record only once the operation has ended. Work that is submitted to another
+/// stream before then is not ordered against this operation's, and the caller must keep the two from
+/// touching the same bytes.
 ///
 /// No lock is held meanwhile, but fini waits for the operation, so keep it short. If it is
 /// forgotten, its maps are never reused and fini abandons the device at its deadline.
@@ -94,8 +106,7 @@ pub(crate) struct Submitter<'a> {
 pub struct Operation<'a> {
     collector: &'a Collector,
     timeline: &'a Arc<Timeline>,
-    /// The maps that the work uses, each with whether it is written.
-    maps: SmallVec<[(MapId, bool); 4]>,
+    maps: SmallVec<[NamedMap; 4]>,
     label: Option<&'a Arc<str>>,
     kept: SmallVec<[Kept; 1]>,
     /// `None` once the ticket has been taken.
@@ -139,13 +150,13 @@ impl<'a> Operation<'a> {
     /// Names a map that the work reads, and returns its address. The work is ordered after the
     /// map's last write on any stream.
     pub fn read(&mut self, map: MapId) -> Result<DevicePtr> {
-        self.pin(map, false)
+        self.pin(map, false, false)
     }
 
     /// Names a map that the work may write, and returns its address. The work is ordered after all
     /// the map's uses on any stream.
     pub fn write(&mut self, map: MapId) -> Result<DevicePtr> {
-        self.pin(map, true)
+        self.pin(map, true, false)
     }
 
     /// Orders the work after a ticket of any stream of this device. The host does not wait.
@@ -201,35 +212,56 @@ impl<'a> Operation<'a> {
             .call(|backend| call(backend, self.timeline.raw))
     }
 
-    /// The address of a place whose bounds have been checked.
+    /// The address of a place whose bounds have been checked, for one of offmap's own copies.
+    ///
+    /// Safe code can start copies of one map from several threads. So each claims the map until its
+    /// operation ends, and the next is ordered after it. Other threads wait for the claim, so the
+    /// operation must do no more than submit the copy.
     pub(crate) fn resolve(&mut self, place: Place, writes: bool) -> Result<DevicePtr> {
-        let base = place.map.map_or(Ok(0), |id| self.pin(id, writes))?;
+        let base = place.map.map_or(Ok(0), |id| self.pin(id, writes, true))?;
         Ok(base + place.offset)
     }
 
-    fn pin(&mut self, id: MapId, writes: bool) -> Result<DevicePtr> {
+    /// [Resolves](Self::resolve) a copy's destination and source. All threads claim two maps in the
+    /// same order, so none can wait for another in a circle.
+    pub(crate) fn resolve_both(&mut self, to: Place, from: Place) -> Result<[DevicePtr; 2]> {
+        if to.map.map(MapId::to_bits) <= from.map.map(MapId::to_bits) {
+            return Ok([self.resolve(to, true)?, self.resolve(from, false)?]);
+        }
+        let from = self.resolve(from, false)?;
+        Ok([self.resolve(to, true)?, from])
+    }
+
+    fn pin(&mut self, id: MapId, writes: bool, claims: bool) -> Result<DevicePtr> {
+        let is_claimed = claims && !self.maps.iter().any(|named| named.id == id);
+        let mut waiter = self.collector.streams.deadline.waiter();
         let mut shard = self.collector.allocator.shard_of_map(id);
+        while is_claimed && shard.live(id)?.copying {
+            drop(shard);
+            waiter.pause()?;
+            shard = self.collector.allocator.shard_of_map(id);
+        }
         let record = shard.live(id)?;
         record.pins += 1;
-        self.maps.push((id, writes));
+        record.copying |= is_claimed;
+        self.maps.push(NamedMap {
+            id,
+            writes,
+            is_claimed,
+        });
         let address = record.block.address;
-        let readers = record.uses.iter().filter(|_| writes);
+        let uses = if writes { &record.uses[..] } else { &[] };
+        // A stream's last use comes no earlier than its last write, so one wait covers both.
+        let is_uncovered = |write: &&Ticket| !uses.iter().any(|last| last.is_on(&write.timeline));
         let elsewhere =
             |ticket: &&Ticket| !ticket.is_on(self.timeline) && !ticket.is_known_complete();
-        let earlier: Uses = readers
-            .chain(&record.after)
+        let earlier: Uses = (uses.iter())
+            .chain(record.writes.iter().filter(is_uncovered))
             .filter(elsewhere)
             .cloned()
             .collect();
         drop(shard);
-        for ticket in &earlier {
-            if let Err(error) = self.after(ticket) {
-                // This operation does not follow the earlier ones, so it cannot stand in for them.
-                self.maps.pop();
-                self.maps.push((id, false));
-                return Err(error);
-            }
-        }
+        earlier.iter().try_for_each(|ticket| self.after(ticket))?;
         Ok(address)
     }
 
@@ -241,15 +273,17 @@ impl<'a> Operation<'a> {
         for kept in self.kept.drain(..) {
             self.timeline.keep(number, kept);
         }
-        for (id, writes) in self.maps.drain(..) {
+        for named in self.maps.drain(..) {
+            let id = named.id;
             let mut shard = self.collector.allocator.shard_of_map(id);
             let Some(record) = shard.pinned(id) else {
                 continue;
             };
             record.add_use(self.timeline.ticket(number));
-            if writes {
-                record.after = Some(self.timeline.ticket(number));
+            if named.writes {
+                record.add_write(self.timeline.ticket(number));
             }
+            record.copying &= !named.is_claimed;
             record.pins -= 1;
             if record.released && record.pins == 0 {
                 let record = shard.remove(id);

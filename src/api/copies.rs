@@ -146,10 +146,7 @@ impl Stream {
         to.check(&self.inner().allocator, len)?;
         from.check(&self.inner().allocator, len)?;
         let mut operation = self.begin()?;
-        let (to, from) = (
-            operation.resolve(to, true)?,
-            operation.resolve(from, false)?,
-        );
+        let [to, from] = operation.resolve_both(to, from)?;
         if len == 0 || to == from {
             return Ok(());
         }

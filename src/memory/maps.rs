@@ -83,9 +83,13 @@ pub(crate) struct Record {
     pub size: u64,
     /// Whether every use is named. If not, any stream may be using the map.
     pub tracked: bool,
-    /// What every new use must follow: the last write, or the last use by the block's last owner.
-    pub after: Option<Ticket>,
+    /// What every new use must follow: the last write on each stream, and the last use by the
+    /// block's last owner. Operations that were open at once are not ordered, so a later write
+    /// cannot stand in for those on other streams.
+    pub writes: Uses,
     pub uses: Uses,
+    /// One of offmap's own copies is between reading these tickets and adding its own.
+    pub copying: bool,
     /// Open operations that name the map and have no ticket yet.
     pub pins: u32,
     /// The present table holds it, and nobody else may release it.
@@ -94,17 +98,25 @@ pub(crate) struct Record {
     pub released: bool,
 }
 
+fn add_ticket(tickets: &mut Uses, ticket: Ticket) {
+    tickets.retain(|old| !old.is_known_complete());
+    match tickets.iter_mut().find(|old| old.is_on(&ticket.timeline)) {
+        Some(old) => old.number = old.number.max(ticket.number),
+        None => tickets.push(ticket),
+    }
+}
+
 impl Record {
     pub fn add_use(&mut self, ticket: Ticket) {
-        (self.uses).retain(|old| !old.is_known_complete());
-        match self.uses.iter_mut().find(|old| old.is_on(&ticket.timeline)) {
-            Some(old) => old.number = old.number.max(ticket.number),
-            None => self.uses.push(ticket),
-        }
+        add_ticket(&mut self.uses, ticket);
+    }
+
+    pub fn add_write(&mut self, ticket: Ticket) {
+        add_ticket(&mut self.writes, ticket);
     }
 
     pub fn tickets(&self) -> impl Iterator<Item = &Ticket> {
-        self.uses.iter().chain(&self.after)
+        self.uses.iter().chain(&self.writes)
     }
 
     fn describe(&self, shard: usize, key: usize) -> Map {
@@ -181,8 +193,9 @@ impl Shard {
             block,
             size,
             tracked,
-            after,
+            writes: after.map_or_else(Uses::new, |after| [after].into()),
             uses: Uses::new(),
+            copying: false,
             pins: 0,
             is_present: false,
             released: false,

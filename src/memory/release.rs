@@ -56,12 +56,13 @@ impl Allocator {
         } = record;
         // Before another thread can have the block, so that it is never counted twice.
         self.segments.sub_live(block.size);
-        // The last write is among the uses already; the last owner's ticket may not be.
-        if let Some(after) = record.after
-            && !last.is_some_and(|(timeline, _)| after.is_on(timeline))
-            && !uses.iter().any(|other| other.is_on(&after.timeline))
-        {
-            uses.push(after);
+        // The writes are among the uses already; the last owner's ticket may not be.
+        for write in record.writes {
+            if !last.is_some_and(|(timeline, _)| write.is_on(timeline))
+                && !uses.iter().any(|other| other.is_on(&write.timeline))
+            {
+                uses.push(write);
+            }
         }
         match last {
             _ if !record.tracked => {

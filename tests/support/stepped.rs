@@ -57,6 +57,7 @@ pub struct Counts {
 struct State {
     capacity: u64,
     eager: bool,
+    slow: bool,
     /// With `Some`, only events tell of progress. The number is how often the latest will say no.
     denials: Option<u32>,
     next_address: u64,
@@ -167,6 +168,12 @@ impl Stepped {
         self
     }
 
+    /// Every call takes a moment, so that the calls of two threads overlap.
+    pub fn slow(self) -> Self {
+        self.state().slow = true;
+        self
+    }
+
     /// It cannot tell whether a stream is idle, and a new event completes only at its third poll.
     pub fn with_slow_events_only(self) -> Self {
         self.state().denials = Some(0);
@@ -249,6 +256,9 @@ impl Stepped {
         // Under the model checker, other threads get to run as a driver call begins.
         #[cfg(shuttle)]
         shuttle::thread::sleep(Duration::ZERO);
+        if self.state().slow {
+            std::thread::sleep(Duration::from_micros(200));
+        }
         let mut state = self.state();
         state.counts.calls += 1;
         let is_open = !state.counts.closed;
