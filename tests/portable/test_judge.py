@@ -26,7 +26,7 @@ class Judge(unittest.TestCase):
 
     def test_llvm_gets_a_verdict_on_every_openmp_case_in_c(self):
         listed = run("--on", "clang-host", "--list").stdout.split()
-        done = run("--on", "clang-host", "--timeout", 4, "--jobs", 8, "--junit", self.junit)
+        done = run("--on", "clang-host", "--timeout", 3, "--jobs", 8, "--junit", self.junit)
         print(done.stdout)
         found = verdicts(done.stdout)
         total = found.pop("Passed")
@@ -43,7 +43,7 @@ class Judge(unittest.TestCase):
     def test_each_way_to_go_wrong_has_its_verdict(self):
         flags = "--openmp=-fopenmp -fopenmp-targets=x86_64-pc-linux-gnu -Wl,-rpath,/usr/lib/llvm-19/lib"
         done = run("--cc", "clang-19", flags, "--cases", HERE / "cases", "--programs", self.scratch,
-                   "--timeout", 2, "--junit", self.junit)
+                   "--timeout", 1.5, "--junit", self.junit)
         expected = {
             "verdicts/talks_on_stderr": "pass",
             "verdicts/fails_as_it_must": "pass",

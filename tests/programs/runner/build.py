@@ -35,14 +35,14 @@ def compile_one(command: list[str], source: Path, output: Path) -> str | None:
     return None
 
 
-def build(compiler: Compiler, programs: list[Program], folder: Path) -> dict[str, str]:
+def build(compiler: Compiler, programs: list[Program], folder: Path, extra: list[str]) -> dict[str, str]:
     """Returns the compiler's complaint about each program that it refuses, by name."""
     folder = folder / compiler.folder
     folder.mkdir(parents=True, exist_ok=True)
     compiler.provide({program.source.suffix for program in programs})
 
     def make(source: Path, flags: list[str], name: str) -> str | None:
-        flags = ["-O2", "-pthread", *flags, *(f"-I{each}" for each in INCLUDES)]
+        flags = ["-O2", "-pthread", *flags, *extra, *(f"-I{each}" for each in INCLUDES)]
         return compile_one(compiler.command(source, flags, folder / name), source, folder / name)
 
     def make_library(file: str, flags: list[str]) -> str | None:

@@ -13,6 +13,7 @@ from typing import Any
 from .cases import Case
 from .execute import Outcome, Setup
 
+HANG = "hang"
 KILLED_BY_SIGNAL = 128
 # These are no runtime's way to fail: a breach of the driver double's rules, an unknown case, and a
 # wrong result.
@@ -28,7 +29,7 @@ class Fault:
 
 def faults(case: Case, setup: Setup, outcome: Outcome) -> list[Fault]:
     if outcome.status is None:
-        return [Fault("hang", f"it did not end within {setup.timeout:g} s")]
+        return [Fault(HANG, f"it did not end within {setup.timeout:g} s")]
     found = list(owed_faults(case, outcome.status, outcome.stdout))
     if not case.owed_only:
         found += [Fault("promise", detail) for detail in broken_promises(case, outcome)]

@@ -16,7 +16,7 @@ from .build import build, build_double
 from .cases import Case
 from .compilers import Compiler
 from .execute import Setup, execute
-from .judge import faults
+from .judge import HANG, faults
 from .probe import probe_for, why_no_device
 from .results import Result, table, write_junit
 from .schedule import plan
@@ -26,14 +26,15 @@ CANNOT_JUDGE = 2
 Refusals = dict[Compiler, dict[str, str]]
 
 
-def build_all(cases: list[Case], folder: Path) -> Refusals:
+def build_all(cases: list[Case], chosen: argparse.Namespace) -> Refusals:
+    folder, flags = chosen.programs.resolve(), shlex.split(chosen.flags)
     refusals = {}
     for compiler in dict.fromkeys(case.target.compiler for case in cases):
         own = [case for case in cases if case.target.compiler == compiler]
         probes = {case.program.kind: probe_for(case.program) for case in own if case.owed_only}
-        refused = build(compiler, list(probes.values()), folder) if probes else {}
+        refused = build(compiler, list(probes.values()), folder, flags) if probes else {}
         programs = [case.program for case in own if probe_for(case.program).name not in refused]
-        refusals[compiler] = refused | build(compiler, list(dict.fromkeys(programs)), folder)
+        refusals[compiler] = refused | build(compiler, list(dict.fromkeys(programs)), folder, flags)
     return refusals
 
 
@@ -82,8 +83,14 @@ def run_all(runs: list[Case], setup: Setup, chosen: argparse.Namespace) -> list[
             print(f"{result}\n", end="", flush=True)
         return result
 
+    def confirm(result: Result) -> Result:
+        """Another runtime may only have been slow on a crowded device. offmap gets no second try."""
+        timed_out = any(fault.brief == HANG for fault in result.faults)
+        return run(result.case) if timed_out and not result.case.target.device else result
+
     with ThreadPoolExecutor(chosen.jobs) as pool:
         results = list(pool.map(run, [case for case in runs if not case.alone]))
+        results = list(pool.map(confirm, results))
     return results + [run(case) for case in runs if case.alone]
 
 
@@ -108,7 +115,7 @@ def main() -> int:
     if chosen.list:
         print(*dict.fromkeys(case.name for case in cases), sep="\n")
         return 0
-    refusals = {} if chosen.no_build else build_all(cases, chosen.programs.resolve())
+    refusals = {} if chosen.no_build else build_all(cases, chosen)
     if chosen.build_only:
         for compiler, refused in refusals.items():
             if refused:

@@ -43,6 +43,7 @@ def parse() -> argparse.Namespace:
     add("--under", type=command_line, default="", metavar="COMMAND", help="run each program under this")
     add("--junit", type=argparse.FileType("wb"), metavar="FILE", help="write the results as JUnit XML")
     add("--verbose", action="store_true", help="list every run, and the output of each failure")
+    add("--flags", type=command_line, default="", help="more flags for every compiler")
     add("--cases", type=Path, default=SUITE / "cases", help="the folder of sources")
     add("--programs", type=Path, default=REPO / "build/programs", help="the built programs")
     phase = parser.add_mutually_exclusive_group().add_argument

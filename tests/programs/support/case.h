@@ -42,12 +42,16 @@ enum { LARGE = 128 << 20 };
 #endif
 #endif
 
+/* Fewer rounds spare a GPU that many cases share. */
+#ifndef ROUNDS_PER_MS
+#define ROUNDS_PER_MS 160000
+#endif
+
 /* Takes about `ms` milliseconds and returns `value`. A GPU computes; a host version sleeps. */
 #ifdef CASE_OPENACC
 #pragma acc routine seq
 #endif
 static inline int slowly(int value, int ms) {
-  enum { ROUNDS_PER_MS = 160000 };
   if (IS_HOST_CODE) {
     if (ms) usleep(ms * 1000);
     return value;
