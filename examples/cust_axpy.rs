@@ -15,7 +15,7 @@ const ROUNDS: u32 = 50;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let context = cust::quick_init()?;
-    let module = Module::from_ptx(include_str!("cust_axpy.ptx"), &[])?;
+    let module = Module::from_ptx(include_str!("axpy.ptx"), &[])?;
     let axpy = module.get_function("axpy")?;
 
     let device = CustDevice::new(&context, Config::from_env()?)?;

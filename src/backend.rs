@@ -4,6 +4,8 @@ pub use crate::hal::{ALIGNMENT, Backend, DevicePtr, RawEvent, RawStream};
 
 /// NVIDIA GPUs, through the CUDA driver.
 pub mod cuda {
+    #[cfg(feature = "cudarc")]
+    pub use crate::api::cudarc::{CudarcDevice, CudarcStream};
     #[cfg(feature = "cust")]
     pub use crate::api::cust::{CustDevice, CustStream};
     pub use crate::hal::cuda::Cuda;

@@ -25,6 +25,7 @@
 //! | Feature | Adds | Links |
 //! |---|---|---|
 //! | none | The host back end, and CUDA with the driver opened at run time | nothing |
+//! | `cudarc` | `backend::cuda::CudarcDevice`, for cudarc's contexts, streams and launches | nothing |
 //! | `cust` | `backend::cuda::CustDevice`, for cust's contexts, streams and `launch!` | `libcuda` |
 //! | `hip` | `backend::hip`, for AMD GPUs | `libamdhip64` |
 
@@ -42,12 +43,16 @@ mod sys;
 mod track;
 mod transfer;
 
-pub use api::buffer::{Address, Buffer, Readback};
+pub use api::buffer::Buffer;
+pub use api::completion::Completion;
 pub use api::copies::Download;
 pub use api::device::Device;
+pub use api::pinned::PinnedBuffer;
 pub use api::present_table::{HostRange, Present, References};
+pub use api::readback::Readback;
 pub use api::stats::Stats;
 pub use api::stream::{Stream, StreamOptions};
+pub use api::view::{Address, View, ViewMut};
 pub use bytemuck::Pod;
 #[doc(hidden)]
 pub use config::parse;

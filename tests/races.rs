@@ -1,6 +1,6 @@
 //! Safe code cannot make the device access one byte from two streams at once.
 //!
-//! `tests/races/run` also runs these under ThreadSanitizer.
+//! `tests/system/race-detector` also runs these under ThreadSanitizer.
 
 #![allow(clippy::unwrap_used)]
 

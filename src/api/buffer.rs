@@ -2,18 +2,19 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::RangeBounds;
 
 use bytemuck::Pod;
 
-use super::copies::Download;
 use super::inner::DeviceInner;
+use super::readback::Readback;
 use super::stream::Stream;
-use crate::error::{Error, Result};
-use crate::hal::{ALIGNMENT, DevicePtr};
+use super::view::{Address, View, ViewMut};
+use crate::error::Result;
+use crate::hal::ALIGNMENT;
 use crate::memory::MapId;
 use crate::submit::{Operation, Place};
 use crate::sys::sync::Arc;
-use crate::track::Ticket;
 
 /// An array of `T` in device memory.
 ///
@@ -84,9 +85,19 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Its map, for the calls that work in bytes. If that is released, later uses of the buffer
-    /// fail with [`Error::UnknownMap`].
+    /// fail with [`Error::UnknownMap`](crate::Error::UnknownMap).
     pub fn id(&self) -> MapId {
         self.id
+    }
+
+    /// A [view](View) of the elements in `range`, to be read.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
+        View::from(self).slice(range)
+    }
+
+    /// A [view](ViewMut) of the elements in `range`, to be written.
+    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
+        self.slice(range).map(ViewMut::new)
     }
 
     /// Submits a copy of `data` to the elements from index `start`. `data` has been read when this
@@ -102,29 +113,17 @@ impl<T: Pod> Buffer<T> {
 
     /// Downloads every element, and waits for them.
     pub fn to_vec(&self, stream: &Stream) -> Result<Vec<T>> {
-        let mut data = zeroed(self.len)?;
-        self.download(stream, 0, &mut data)?;
-        Ok(data)
+        View::from(self).to_vec(stream)
     }
 
     /// Submits a download of every element, without waiting. Later writes do not show in it.
     pub fn start_download(&self, stream: &Stream) -> Result<Readback<T>> {
-        Ok(Readback {
-            download: stream.start_download(self.id, bytes_of::<T>(self.len))?,
-            len: self.len,
-            element: PhantomData,
-        })
+        View::from(self).start_download(stream)
     }
 
     /// Submits a copy from a buffer of the same length.
     pub fn copy_from(&mut self, stream: &Stream, source: &Self) -> Result<()> {
-        if self.len != source.len {
-            return Err(Error::InvalidArgument(format!(
-                "cannot copy a buffer of {} elements to one of {}",
-                source.len, self.len
-            )));
-        }
-        stream.copy(self.id, source.id, bytes_of::<T>(self.len))
+        ViewMut::from(self).copy_from(stream, source.into())
     }
 
     fn place(&self, index: usize) -> Place {
@@ -132,14 +131,16 @@ impl<T: Pod> Buffer<T> {
     }
 }
 
-/// Unlike `vec!`, this does not abort if the host has less memory than the device.
-fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len).map_err(|()| {
-        let bytes = bytes_of::<T>(len);
-        Error::Unavailable(format!(
-            "the host has no room for {bytes} bytes; download a part at a time"
-        ))
-    })
+impl<'a, T: Pod> From<&'a Buffer<T>> for View<'a, T> {
+    fn from(buffer: &'a Buffer<T>) -> Self {
+        Self::whole(buffer.id, buffer.len)
+    }
+}
+
+impl<'a, T: Pod> From<&'a mut Buffer<T>> for ViewMut<'a, T> {
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        Self::new(View::from(&*buffer))
+    }
 }
 
 impl<T: Pod> Drop for Buffer<T> {
@@ -155,57 +156,11 @@ impl<T: Pod> fmt::Debug for Buffer<T> {
     }
 }
 
-/// A buffer's elements on their way to the host, from [`Buffer::start_download`].
-///
-/// It owns the memory that the device writes, so it can be dropped or forgotten at any time, and
-/// so can the buffer.
-#[must_use]
-#[derive(Debug)]
-pub struct Readback<T: Pod> {
-    download: Download,
-    len: usize,
-    element: PhantomData<fn() -> T>,
-}
-
-impl<T: Pod> Readback<T> {
-    /// The ticket to [poll](crate::Device::poll) to learn whether [`wait`](Self::wait) would block.
-    pub fn ticket(&self) -> &Ticket {
-        self.download.ticket()
-    }
-
-    /// Waits for the elements.
-    pub fn wait(self) -> Result<Vec<T>> {
-        let mut data = zeroed(self.len)?;
-        self.wait_into(&mut data)?;
-        Ok(data)
-    }
-
-    /// Waits for the elements and copies them to `data`, which must have the buffer's length.
-    pub fn wait_into(&self, data: &mut [T]) -> Result<()> {
-        self.download.read(bytemuck::cast_slice_mut(data))
-    }
-}
-
-/// The first element of a [`Buffer`], as a kernel's argument. It has the layout of a pointer.
-///
-/// It is valid for the work of the [`Operation`] that gave it.
-#[derive(Clone, Copy, Debug)]
-#[repr(transparent)]
-pub struct Address<T>(DevicePtr, PhantomData<fn() -> T>);
-
-impl<T> Address<T> {
-    /// The address as a pointer. The CPU can follow it only on the
-    /// [host device](crate::backend::host).
-    pub fn as_ptr(self) -> *mut T {
-        self.0 as *mut T
-    }
-}
-
 /// These borrow the buffer until the operation ends, since only then is the use on record.
 impl<'a> Operation<'a> {
     /// Names a buffer that the work only [reads](Self::read).
     pub fn input<T: Pod>(&mut self, buffer: &'a Buffer<T>) -> Result<Address<T>> {
-        Ok(Address(self.read(buffer.id)?, PhantomData))
+        self.input_view(buffer.into())
     }
 
     /// Names a buffer that the work [writes](Self::write), and may also read.
@@ -241,10 +196,8 @@ impl<'a> Operation<'a> {
     /// # Ok::<(), offmap::Error>(())
     /// ```
     pub fn output<T: Pod>(&mut self, buffer: &'a mut Buffer<T>) -> Result<Address<T>> {
-        Ok(Address(self.write(buffer.id)?, PhantomData))
+        self.output_view(buffer.into())
     }
 }
 
 static_assertions::assert_impl_all!(Buffer<f32>: Send, Sync);
-static_assertions::assert_impl_all!(Readback<f32>: Send, Sync);
-static_assertions::assert_impl_all!(Address<f32>: Send, Sync, Copy);

@@ -11,7 +11,7 @@ use crate::track::Ticket;
 use crate::transfer::{Arrival, Staged, Transfers};
 
 /// A download in progress, from [`Stream::start_download`]. It owns the memory that the device
-/// writes, so it can be dropped or forgotten at any time.
+/// writes, so it can be dropped or forgotten at any time. Awaiting it gives the bytes.
 #[must_use]
 pub struct Download {
     /// Dropped before the device, which frees the memory.
@@ -23,6 +23,10 @@ impl Download {
     /// The ticket that completes when the data has left the device.
     pub fn ticket(&self) -> &Ticket {
         &self.staged.ticket
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.staged.len
     }
 
     /// Waits for the data and copies it to `to`, which must have the download's length.

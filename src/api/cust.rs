@@ -8,9 +8,9 @@ use cust::error::CudaResult;
 use cust::function::{BlockSize, Function, GridSize};
 use cust::memory::{DeviceCopy, DevicePointer};
 
-use super::buffer::Address;
 use super::device::Device;
 use super::stream::{Stream, StreamOptions};
+use super::view::Address;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::hal::cuda::Cuda;

@@ -1,6 +1,7 @@
 //! The handle to a device.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::inner::DeviceInner;
 use super::stats::Stats;
@@ -27,7 +28,7 @@ struct Owner(Arc<DeviceInner>);
 impl Drop for Owner {
     fn drop(&mut self) {
         let inner = self.0.clone();
-        let fini = move || drop(inner.fini.fini(inner.config.fini));
+        let fini = move || drop(inner.close(inner.config.fini));
         // A kernel that drops the last handle must not wait for its own stream.
         if !host::is_stream_thread()
             || crate::sys::thread::spawn(c"offmap-fini", 2 << 20, fini.clone()).is_err()
@@ -116,15 +117,7 @@ impl Device {
 
     /// Whether a ticket's work has completed. If so, it has the effects of a [wait](Self::wait).
     pub fn poll(&self, ticket: &Ticket) -> Result<bool> {
-        let inner = self.inner();
-        inner.streams.check_own(&ticket.timeline)?;
-        let done = ticket
-            .timeline
-            .poll(&inner.streams.guarded, ticket.number)?;
-        if done {
-            self.after_waiting_for(ticket)?;
-        }
-        Ok(done)
+        self.inner().poll(ticket)
     }
 
     /// Waits for a ticket's work. Afterwards its downloads have arrived, and what its kernels
@@ -134,18 +127,34 @@ impl Device {
         self.inner()
             .streams
             .wait_for(std::slice::from_ref(ticket))?;
-        self.after_waiting_for(ticket)
+        self.inner().after_waiting_for(ticket)
     }
 
-    fn after_waiting_for(&self, ticket: &Ticket) -> Result<()> {
-        let inner = self.inner();
-        inner
-            .streams
-            .guarded
-            .call(|backend| backend.flush_output())?;
-        inner.transfers.downloads.complete_finished()?;
-        inner.collector.finish_pending(&ticket.timeline);
-        Ok(())
+    /// [Waits](Self::wait) for a ticket's work for at most `timeout`, and returns whether it has
+    /// completed.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let device = offmap::Device::host(64 << 20)?;
+    /// let stream = device.create_stream()?;
+    /// let (go_on, signal) = std::sync::mpsc::channel::<()>();
+    /// stream.begin()?.run(move || _ = signal.recv())?;
+    ///
+    /// assert!(!device.wait_timeout(&stream.ticket(), Duration::from_millis(5))?);
+    /// drop(go_on);
+    /// assert!(stream.synchronize_timeout(Duration::from_secs(60))?);
+    /// # Ok::<(), offmap::Error>(())
+    /// ```
+    pub fn wait_timeout(&self, ticket: &Ticket, timeout: Duration) -> Result<bool> {
+        let mut waiter = self.inner().streams.deadline.waiter();
+        while !self.poll(ticket)? {
+            if waiter.waited() >= timeout {
+                return Ok(false);
+            }
+            waiter.pause()?;
+        }
+        Ok(true)
     }
 
     /// [Waits](Self::wait) for all work on all streams, and collects.
@@ -259,9 +268,18 @@ impl Device {
     /// report. If any work is left unfinished, nothing at all is freed. In a forked child it does
     /// nothing.
     pub fn fini(&self, policy: FiniPolicy) -> FiniReport {
-        self.inner().fini.fini(policy)
+        self.inner().close(policy)
     }
 }
+
+/// Two values are equal if they are clones of one device.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,14 +1,15 @@
 //! The parts that make up one device.
 
 use super::present_table::PresentTable;
+use super::wakers::Wakers;
 use crate::collect::Collector;
-use crate::config::Config;
+use crate::config::{Config, FiniPolicy};
 use crate::error::Result;
-use crate::fini::FiniState;
+use crate::fini::{FiniReport, FiniState};
 use crate::hal::Backend;
 use crate::memory::Allocator;
 use crate::sys::sync::{Arc, Mutex};
-use crate::track::Streams;
+use crate::track::{Streams, Ticket};
 use crate::transfer::Transfers;
 
 /// Each part owns its state, and refers only to parts that are listed before it.
@@ -20,6 +21,7 @@ pub(super) struct DeviceInner {
     pub transfers: Arc<Transfers>,
     pub fini: FiniState,
     pub present: Mutex<PresentTable>,
+    pub wakers: Arc<Wakers>,
 }
 
 impl DeviceInner {
@@ -31,11 +33,38 @@ impl DeviceInner {
         Ok(Self {
             fini: FiniState::new(collector.clone(), transfers.clone()),
             present: Mutex::default(),
+            wakers: Arc::default(),
             config,
             streams,
             allocator,
             collector,
             transfers,
         })
+    }
+
+    pub fn poll(&self, ticket: &Ticket) -> Result<bool> {
+        self.streams.check_own(&ticket.timeline)?;
+        let done = ticket.timeline.poll(&self.streams.guarded, ticket.number)?;
+        if done {
+            self.after_waiting_for(ticket)?;
+        }
+        Ok(done)
+    }
+
+    /// Brings about what a caller expects once a wait has ended.
+    pub fn after_waiting_for(&self, ticket: &Ticket) -> Result<()> {
+        (self.streams.guarded).call(|backend| backend.flush_output())?;
+        self.transfers.downloads.complete_finished()?;
+        self.collector.finish_pending(&ticket.timeline);
+        Ok(())
+    }
+
+    pub fn close(&self, policy: FiniPolicy) -> FiniReport {
+        let report = self.fini.fini(policy);
+        // In a forked child, a thread of the parent may have held any lock.
+        if !self.fini.is_forked() {
+            self.wakers.wake_all();
+        }
+        report
     }
 }

@@ -82,6 +82,8 @@ impl Device {
 
 impl Stream {
     fn new(device: Device, timeline: Arc<Timeline>) -> Self {
+        let owner = Arc::downgrade(device.inner());
+        timeline.owner.get_or_init(|| owner);
         Self { device, timeline }
     }
 
@@ -160,6 +162,12 @@ impl Stream {
     /// [Waits](Device::wait) for all work submitted so far.
     pub fn synchronize(&self) -> Result<()> {
         self.device.wait(&self.ticket())
+    }
+
+    /// [Waits](Device::wait_timeout) for all work submitted so far for at most `timeout`, and
+    /// returns whether it has completed.
+    pub fn synchronize_timeout(&self, timeout: Duration) -> Result<bool> {
+        self.device.wait_timeout(&self.ticket(), timeout)
     }
 
     /// [Polls](Device::poll) all work submitted so far.

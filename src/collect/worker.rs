@@ -187,7 +187,9 @@ impl Watched {
 
     fn add(&mut self, ticket: Ticket, callback: Notify) {
         let queue = self.0.entry(ticket.timeline.id).or_default();
-        queue.push_back((ticket, callback));
+        // A future may ask about an older ticket than those watched so far.
+        let place = queue.partition_point(|(earlier, _)| earlier.number <= ticket.number);
+        queue.insert(place, (ticket, callback));
     }
 
     /// Runs the callbacks whose work has completed or failed. Returns whether there were any.

@@ -98,7 +98,8 @@ pub(crate) struct Record {
     pub released: bool,
 }
 
-fn add_ticket(tickets: &mut Uses, ticket: Ticket) {
+/// Adds a ticket in place of an earlier one of its stream, and drops those that have completed.
+pub(crate) fn add_ticket(tickets: &mut Uses, ticket: Ticket) {
     tickets.retain(|old| !old.is_known_complete());
     match tickets.iter_mut().find(|old| old.is_on(&ticket.timeline)) {
         Some(old) => old.number = old.number.max(ticket.number),

@@ -11,8 +11,8 @@ mod staging;
 
 pub(crate) use self::allocator::Allocator;
 pub use self::allocator::MapInfo;
-pub(crate) use self::maps::Uses;
 pub use self::maps::{Map, MapId};
+pub(crate) use self::maps::{Uses, add_ticket};
 pub(crate) use self::release::OverLimit;
 pub(crate) use self::segments::Segments;
 pub(crate) use self::staging::Chunk;

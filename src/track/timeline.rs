@@ -8,7 +8,9 @@
 //! A *shared* stream may also carry work that offmap is not told of. To wait for that work, a new
 //! ticket is issued that belongs to no operation.
 
+use std::any::Any;
 use std::collections::VecDeque;
+use std::sync::{OnceLock, Weak};
 use std::time::Duration;
 
 use super::activity::{ActiveIds, Activity};
@@ -34,6 +36,8 @@ const FINAL: u64 = 1 << 62;
 const NUMBER: u64 = FINAL - 1;
 
 /// A place in a stream's work: an operation, and everything submitted before it.
+///
+/// It can be awaited: see [`Completion`](crate::Completion).
 #[derive(Clone)]
 pub struct Ticket {
     pub(crate) timeline: Arc<Timeline>,
@@ -92,6 +96,8 @@ pub(crate) struct Timeline {
     pub raw: RawStream,
     pub origin: Origin,
     pub pending: PendingWork,
+    /// The device, which a ticket needs in order to be awaited. Only the public API knows its type.
+    pub owner: OnceLock<Weak<dyn Any + Send + Sync>>,
     activity: Activity,
     /// Closed once the owner has let go of the stream. Only events are used after that.
     attached: Gate,
@@ -123,6 +129,7 @@ impl Timeline {
             raw,
             origin,
             pending: PendingWork::default(),
+            owner: OnceLock::new(),
             activity: Activity::new(id, active),
             attached: Gate::default(),
             submitted: AtomicU64::new(0),

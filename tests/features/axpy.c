@@ -1,4 +1,4 @@
-/* The host version of the kernel in examples/cust_axpy.ptx, which the driver double runs for it. */
+/* The host version of the kernel in examples/axpy.ptx, which the driver double runs for it. */
 #include <stdint.h>
 
 void axpy(uint32_t a, const uint32_t *x, uint32_t *y, uint32_t n)
