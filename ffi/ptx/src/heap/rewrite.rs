@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::syntax::is_in_name;
+
 const HEAP_SOURCE: &str = include_str!("heap.ptx");
 const MALLOC_SOURCE: &str = include_str!("malloc.ptx");
 
@@ -80,11 +82,10 @@ fn preamble_of(text: &str) -> Option<String> {
 
 /// Where `text` names a function, or `None` if it does so in an unexpected way.
 fn uses(text: &str, (name, declaration): (&str, &str)) -> Option<Vec<usize>> {
-    let in_name = |c: char| c.is_ascii_alphanumeric() || "_$%".contains(c);
     let mut uses = Vec::new();
     for (at, _) in text.match_indices(name) {
         let (before, after) = (&text[..at], &text[at + name.len()..]);
-        if before.ends_with(in_name) || after.starts_with(in_name) {
+        if before.ends_with(is_in_name) || after.starts_with(is_in_name) {
             continue;
         }
         let before = squeeze(before.rsplit('\n').next()?);

@@ -1,11 +1,19 @@
 //! One line, which holds at most one instruction or label.
 
+use std::fmt;
+
 /// The predicate that an instruction runs under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Guard<'a> {
     pub register: &'a str,
     /// The value of the register for which the instruction runs.
     pub when: bool,
+}
+
+impl fmt::Display for Guard<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "@{}{} ", if self.when { "" } else { "!" }, self.register)
+    }
 }
 
 #[derive(Debug)]
@@ -50,6 +58,16 @@ impl<'a> Line<'a> {
         }
     }
 
+    /// A text that is not read any further.
+    pub fn opaque(text: &'a str, opcode: &'a str) -> Self {
+        Self {
+            text,
+            guard: None,
+            opcode,
+            operands: Vec::new(),
+        }
+    }
+
     pub fn label(&self) -> Option<&'a str> {
         self.opcode.strip_suffix(':')
     }
@@ -72,8 +90,48 @@ impl<'a> Line<'a> {
     }
 }
 
+/// Whether a name of a register, a label or a symbol may contain `c`.
+pub fn is_in_name(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '%' | '_' | '$')
+}
+
+/// The names in `text`, each with its position. Modifiers, opcodes that have any, and numbers are
+/// left out.
+pub fn names(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let words = text.split(|c| !is_in_name(c));
+    let words = words.map(move |word| (word.as_ptr().addr() - text.as_ptr().addr(), word));
+    words.filter(move |&(at, word)| {
+        let is_opcode = !word.starts_with('%') && text[at + word.len()..].starts_with('.');
+        word.starts_with(|c: char| !c.is_ascii_digit()) && !text[..at].ends_with('.') && !is_opcode
+    })
+}
+
+/// `text` with the names for which `new_name` gives another.
+pub fn rename(text: &str, new_name: impl Fn(&str) -> Option<String>) -> String {
+    let (mut renamed, mut copied) = (String::with_capacity(text.len()), 0);
+    for (at, name) in names(text) {
+        if let Some(new) = new_name(name) {
+            renamed.extend([&text[copied..at], &new]);
+            copied = at + name.len();
+        }
+    }
+    renamed + &text[copied..]
+}
+
+/// The base and the offset of an operand such as `[%r1+-8]`.
+pub fn address(operand: &str) -> Option<(&str, i64)> {
+    let inner = operand.strip_prefix('[')?.strip_suffix(']')?;
+    let (base, offset) = inner.split_once('+').unwrap_or((inner, "0"));
+    Some((base.trim(), offset.trim().parse().ok()?))
+}
+
+/// The width of a type such as `u32`.
+pub fn bits(data_type: &str) -> Option<u32> {
+    data_type.get(1..)?.parse().ok()
+}
+
 /// The registers that an operand names.
 pub fn registers(operand: &str) -> impl Iterator<Item = &str> {
-    let words = operand.split(|c: char| !c.is_ascii_alphanumeric() && !"%_$".contains(c));
+    let words = operand.split(|c| !is_in_name(c));
     words.filter(|word| word.starts_with('%'))
 }

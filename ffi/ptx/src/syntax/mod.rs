@@ -1,7 +1,13 @@
 //! Reads PTX as GCC writes it.
 
+mod function;
+mod graph;
+mod image;
 mod line;
 mod object;
 
-pub use self::line::{Guard, Line, registers};
-pub use self::object::{DEFINITION, edit_functions};
+pub use self::function::{Access, Frame, Function, Kind, Part};
+pub use self::graph::Graph;
+pub use self::image::{Image, Symbol};
+pub use self::line::{Guard, Line, address, bits, is_in_name, names, registers, rename};
+pub use self::object::{DEFINITION, Item, Object, edit_functions};

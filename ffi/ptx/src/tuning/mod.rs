@@ -3,7 +3,6 @@
 //! Each recognises one shape of code, and leaves anything else as it is.
 
 mod fences;
-mod retry;
 mod sums;
 
 use std::borrow::Cow;

@@ -5,36 +5,19 @@
 //!
 //! The swap is replaced by an addition that reports success, and the loop around it stays.
 
-use super::retry::{Function, Term};
+use crate::retry::{Retries, Term};
 use crate::syntax::{Line, edit_functions};
-
-/// The first target that adds doubles, and the first version of PTX that has it.
-const TARGET: u32 = 60;
-const VERSION: u32 = 5;
-
-/// 2^-100. The GPU's addition of floats takes subnormal inputs and results as zero. With a term at
-/// least this large, such an input is lost in rounding anyway, and no result is subnormal.
-const LEAST_FLOAT: &str = "0f0D800000";
+use crate::target::{LEAST_FLOAT, with_atomic_addition};
 
 const SUITS_UNLESS_LOCAL: &str = "not.pred %offmap_suits,%offmap_local;";
 
 /// `None` if `text` has no such loop.
 pub fn rewrite(text: &str) -> Option<String> {
-    if !text.contains(".cas.") || number_after(text, "\n.version ")? < VERSION {
+    if !text.contains(".cas.") {
         return None;
     }
-    let target = number_after(text, "\n.target sm_")?;
     let rewritten = edit_functions(text, |_, function| rewrite_function(function))?;
-    let [old, new] = [target, target.max(TARGET)].map(|n| format!("\n.target sm_{n}"));
-    Some(rewritten.replacen(&old, &new, 1))
-}
-
-fn number_after(text: &str, opening: &str) -> Option<u32> {
-    let (_, rest) = text.split_once(opening)?;
-    rest.split(|c: char| !c.is_ascii_digit())
-        .next()?
-        .parse()
-        .ok()
+    with_atomic_addition(&rewritten)
 }
 
 fn rewrite_function(text: &str) -> Option<String> {
@@ -42,10 +25,11 @@ fn rewrite_function(text: &str) -> Option<String> {
         return None;
     }
     let lines: Vec<_> = text.split_inclusive('\n').map(Line::parse).collect();
-    let function = Function::new(&lines);
+    let retries = Retries::new(&lines);
+    let sum_at = |at| Some(retries.term(at)?.0).filter(|term| term.operator == "add");
     let mut rewritten = String::with_capacity(text.len());
     for (at, line) in lines.iter().enumerate() {
-        match space_of_swap(line).and_then(|space| Some((space, function.term(at)?))) {
+        match space_of_swap(line).and_then(|space| Some((space, sum_at(at)?))) {
             Some((space, term)) => rewritten += &addition(line, space, term),
             None => rewritten += line.text,
         }
@@ -240,7 +224,6 @@ ret;";
 
     #[test]
     fn any_other_loop_is_left_alone() {
-        assert_eq!(rewritten("4.2", WARP), None);
         for (body, from, to) in [
             // The program uses the old or the new value.
             (WARP, "ret;", "st.f64 [%out],%real;"),

@@ -1,8 +1,9 @@
-//! Proves that a compare-and-swap and the loop around it do nothing but add a value to memory.
+//! Proves that a compare-and-swap and the loop around it do nothing but combine a value with memory,
+//! by a sum, a product, a minimum, a maximum or a bitwise operation.
 //!
 //! It follows the path that a failed swap takes, with symbols for values. That path must lead back to
-//! the same swap, which must then expect what it saw and offer that plus the same value. Nothing
-//! else may happen on the way, and nothing that the path computes may be read off it.
+//! the same swap, which must then expect what it saw and offer that combined with the same value.
+//! Nothing else may happen on the way, and nothing that the path computes may be read off it.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,12 +12,33 @@ use crate::syntax::{Guard, Line, registers};
 /// No loop of GCC's is longer, comments included. This keeps the search linear.
 const LONGEST: usize = 200;
 
-/// What one try adds.
+/// What one try combines with memory, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Term<'a> {
     pub operand: &'a str,
+    /// The opcode without its type. It is `add` for a subtraction too.
+    pub operator: &'a str,
     pub data_type: &'a str,
     pub is_subtracted: bool,
+}
+
+impl<'a> Term<'a> {
+    /// `operand` as a term of `line`, if the order in which that combines terms is free.
+    pub fn of(line: &Line<'a>, operand: &'a str) -> Option<Self> {
+        let (operator, data_type) = line.opcode.rsplit_once('.')?;
+        let operators = [
+            "add", "sub", "mul", "mul.lo", "min", "max", "and", "or", "xor",
+        ];
+        let is_subtracted = operator == "sub";
+        let term = Self {
+            operand,
+            operator: if is_subtracted { "add" } else { operator },
+            data_type,
+            is_subtracted,
+        };
+        (operators.contains(&operator) && matches!(data_type.get(1..), Some("32" | "64")))
+            .then_some(term)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,20 +46,21 @@ enum Value<'a> {
     /// A literal, or what a register held when this try began.
     Given(&'a str),
     /// A given value and a term.
-    Sum(&'a str, Term<'a>),
+    Combined(&'a str, Term<'a>),
     /// What the swap found in memory, and its low and high halves.
     Seen,
     Half(usize),
     Flag(bool),
 }
 
-pub struct Function<'a> {
+/// The compare-and-swap loops of one function.
+pub struct Retries<'a> {
     lines: &'a [Line<'a>],
     labels: HashMap<&'a str, usize>,
     reads: HashMap<&'a str, usize>,
 }
 
-impl<'a> Function<'a> {
+impl<'a> Retries<'a> {
     pub fn new(lines: &'a [Line<'a>]) -> Self {
         let (mut labels, mut reads) = (HashMap::new(), HashMap::new());
         for (index, line) in lines.iter().enumerate() {
@@ -51,8 +74,9 @@ impl<'a> Function<'a> {
         }
     }
 
-    /// What the loop around the swap at `swap` adds, if that is all it does.
-    pub fn term(&self, swap: usize) -> Option<Term<'a>> {
+    /// What the loop around the swap at `swap` combines with memory, if that is all it does, and the
+    /// lines of that loop.
+    pub fn term(&self, swap: usize) -> Option<(Term<'a>, HashSet<usize>)> {
         let starts_block =
             |at: &usize| self.lines[*at].label().is_some() || self.lines[*at].verb() == "bra";
         let head = (swap.saturating_sub(LONGEST)..swap).rfind(starts_block)?;
@@ -91,7 +115,8 @@ impl<'a> Function<'a> {
             reads.filter(|read| *read == register).count()
         };
         let is_private = |r: &&'a str| reads_on_path(*r) == self.reads.get(r).copied().unwrap_or(0);
-        (is_retry && walk.values.keys().all(is_private)).then_some(term)
+        let is_proved = is_retry && walk.values.keys().all(is_private);
+        is_proved.then_some((term, path))
     }
 }
 
@@ -147,7 +172,7 @@ impl<'a> Walk<'a> {
             return None;
         };
         let expected = self.given(expected).filter(|name| name.starts_with('%'))?;
-        let Value::Sum(left, term) = self.value(offered) else {
+        let Value::Combined(left, term) = self.value(offered) else {
             return None;
         };
         let operand = match (left == expected, term.operand == expected) {
@@ -177,19 +202,15 @@ impl<'a> Walk<'a> {
             (["st", .., "u32"], &[to, from]) if !self.has_decided => (to, self.flag(from)?),
             (["ld", .., "u32"], &[to, from]) => (to, self.flag(from)?),
             (["mov", _], &[to, from]) if is_plain(to) && is_plain(from) => (to, self.value(from)),
-            (["add" | "sub", "f32" | "f64" | "u32" | "u64"], &[to, left, right]) => {
-                let term = Term {
-                    operand: self.given(right)?,
-                    data_type: line.data_type(),
-                    is_subtracted: line.verb() == "sub",
-                };
-                (to, Value::Sum(self.given(left)?, term))
-            }
             (["selp", "u32"], &[to, "1", "0", from]) => (to, self.flag(from)?),
             (["setp", test @ ("ne" | "eq"), "u32" | "u64"], &[to, left, right]) => (
                 to,
                 Value::Flag(self.differ(left, right)? == (*test == "ne")),
             ),
+            (_, &[to, left, right]) => {
+                let term = Term::of(line, self.given(right)?)?;
+                (to, Value::Combined(self.given(left)?, term))
+            }
             _ => return None,
         };
         self.values.insert(to, value);

@@ -1,0 +1,97 @@
+//! Gives each lane frames of its own.
+//!
+//! A frame that does not escape becomes one register for each four bytes, and any other becomes an
+//! array in the lane's local memory. `ptxas` does not do the former itself, and a region passes its
+//! bounds and all its shared variables through a frame in every iteration.
+
+use std::fmt::Write;
+
+use crate::lanes::proof::{Frames, Place};
+use crate::syntax::{Access, Frame, Line, bits};
+
+/// What takes the place of the prologue at `at`.
+pub fn prologue(frame: &Frame, at: usize) -> String {
+    let mut text = format!(".reg .b32 %offmap_frame{at}_<{}>;\n", frame.bytes / 4 + 1);
+    let areas = [
+        ("frame", frame.pointer, frame.bytes),
+        ("stack", frame.stack, frame.stack_bytes),
+    ];
+    for (area, register, bytes) in areas {
+        let (name, alignment) = (format!("%offmap_{area}{at}"), frame.alignment);
+        let _ = writeln!(
+            text,
+            ".local .align {alignment} .b8 {name}[{}];",
+            bytes.max(1)
+        );
+        let _ = writeln!(text, "cvta.local.u64 {register},{name};");
+    }
+    text
+}
+
+/// The load or the store in `line`, if it goes to a known place. `type_of` gives a register's type.
+pub fn access<'a>(
+    line: &Line<'a>,
+    frames: &Frames<'a>,
+    type_of: impl Fn(&str) -> Option<&'a str>,
+) -> Option<String> {
+    let access = Access::of(line)?;
+    let start = frames.pointee(access.base)?.plus(access.offset);
+    let steps = if frames.has_escaped(start.frame) {
+        let (opcode, value) = (
+            &line.opcode[3..],
+            line.operands[usize::from(access.is_store)],
+        );
+        let place = format!("[%offmap_frame{}+{}]", start.frame, start.offset);
+        match access.is_store {
+            true => vec![format!("st.local.{opcode} {place},{value}")],
+            false => vec![format!("ld.local.{opcode} {value},{place}")],
+        }
+    } else {
+        let parts = access.parts.iter().zip(0..);
+        let steps = parts.flat_map(|(part, index)| {
+            let width = type_of(part.name)
+                .and_then(bits)
+                .unwrap_or(access.bytes as u32 * 8);
+            in_registers(
+                &access,
+                start.plus(index * access.bytes),
+                &part.to_string(),
+                width,
+            )
+        });
+        steps.collect()
+    };
+    let guard = line.guard.map_or(String::new(), |guard| guard.to_string());
+    Some(
+        steps
+            .iter()
+            .map(|step| format!("{guard}{step};\n"))
+            .collect(),
+    )
+}
+
+/// One part of an access, where `value` is a register of `width` bits.
+fn in_registers(access: &Access, place: Place, value: &str, width: u32) -> Vec<String> {
+    let word = |index| format!("%offmap_frame{}_{}", place.frame, place.offset / 4 + index);
+    let (low, high) = (word(0), word(1));
+    let (size, shift) = (access.bytes * 8, place.offset % 4 * 8);
+    let sign = if access.data_type.starts_with('s') {
+        's'
+    } else {
+        'u'
+    };
+    match (access.is_store, size, width) {
+        (true, 64, _) => vec![format!("mov.b64 {{{low},{high}}},{value}")],
+        (false, 64, _) => vec![format!("mov.b64 {value},{{{low},{high}}}")],
+        (true, 32, 32) => vec![format!("mov.b32 {low},{value}")],
+        (false, 32, 32) => vec![format!("mov.b32 {value},{low}")],
+        (true, ..) => vec![
+            format!("cvt.u32.u{width} %offmap_word,{value}"),
+            format!("bfi.b32 {low},%offmap_word,{low},{shift},{size}"),
+        ],
+        (false, ..) => vec![
+            format!("bfe.{sign}32 %offmap_word,{low},{shift},{size}"),
+            format!("cvt.{sign}{width}.{sign}32 {value},%offmap_word"),
+        ],
+    }
+}

@@ -1,0 +1,246 @@
+//! Writes the kernel of a spread region, which needs nothing of GCC's runtime.
+//!
+//! It is the region's own code, run by every lane. The calls that start a team and a `parallel`
+//! region, and those that ask for their numbers, are replaced by a few instructions. The results are
+//! always those that GCC's own arithmetic would give for that many teams and threads.
+
+use std::fmt::Write;
+
+use super::function::Edit;
+use super::updates;
+use crate::lanes::outline::JOINED;
+use crate::lanes::proof::{Division, NEXT_TEAM, Parallel, Proof, Share, Walk};
+use crate::syntax::{Access, Function, Kind, bits};
+
+const START: &str = include_str!("start.ptx");
+const NEXT_ITEM: &str = include_str!("next_item.ptx");
+const PLAN: &str = include_str!("plan.ptx");
+const FIXED_TEAMS: &str = include_str!("fixed_teams.ptx");
+const FREE_TEAMS: &str = include_str!("free_teams.ptx");
+
+/// The parameters, which have the types of those of GCC's kernel.
+pub const PARAMETERS: &str =
+    "(.param .u64 %in_ar0, .param .u64 %offmap_most_teams, .param .u64 %offmap_most_threads)";
+
+/// A lane learns the value of `num_threads` only after it has been given a thread's number. This
+/// bounds the lanes that then find themselves left over.
+const LARGEST_UNKNOWN_TEAM: i32 = 1024;
+
+pub fn edit<'e, 'a>(function: &'e Function<'a>, proof: &Proof<'a>) -> Edit<'e, 'a> {
+    let mut edit = Edit::new(function, &proof.statements, &proof.reductions);
+    (proof.replaced.iter()).for_each(|&at| edit.texts[at].clear());
+    teams(&mut edit, proof);
+    if let Some(parallel) = &proof.parallel {
+        threads(&mut edit, proof, parallel);
+        skip_repeated_stores(&mut edit, parallel);
+    }
+    (proof.walks.iter()).for_each(|walk| leave_walk(&mut edit, walk));
+    // These loops mostly run once, and unrolling them would only cost registers.
+    (proof.loop_heads.iter()).for_each(|&at| edit.texts[at] += ".pragma \"nounroll\";\n");
+    start_and_end(&mut edit, proof);
+    edit
+}
+
+fn start_and_end(edit: &mut Edit, proof: &Proof) {
+    let reductions = proof.statements.updates.iter().filter(|update| {
+        proof.reductions.contains(&update.at)
+            && proof.statements.frames.place(update.address).is_none()
+    });
+    for (text, kind) in edit.texts.iter_mut().zip(&edit.function.kinds) {
+        if matches!(kind, Kind::Return) {
+            *text = text.replace("ret", "bra $offmap_end");
+        }
+    }
+    let starts: String = reductions.clone().map(updates::start).collect();
+    let shared = if starts.is_empty() {
+        ""
+    } else {
+        updates::SHARED
+    };
+    edit.texts[0].insert_str(0, &[START, shared, &starts].concat());
+    let gathering: String = reductions.map(updates::gather).collect();
+    let last = edit.texts.len() - 1;
+    edit.texts[last] += &format!("$offmap_end:\nbar.warp.sync 0xffffffff;\n{gathering}ret;\n");
+}
+
+fn teams(edit: &mut Edit, proof: &Proof) {
+    let function = edit.function;
+    for at in function.calls_of(NEXT_TEAM) {
+        let (arguments, text) = (&function.lines[at].operands, &mut edit.texts[at]);
+        let (num_teams, thread_limit) = (arguments[1], arguments[2]);
+        let _ = writeln!(text, "mov.u32 %offmap_num_teams,{num_teams};");
+        let _ = writeln!(text, "mov.u32 %offmap_thread_limit,{thread_limit};");
+        text.extend((at == proof.next_team).then_some("$offmap_next:\n"));
+        *text += NEXT_ITEM;
+        let results = function.writes(at).into_iter();
+        text.extend(results.map(|to| format!("selp.u32 {to},1,0,%offmap_test;\n")));
+    }
+    let (share, division) = (&proof.teams, &proof.distribution);
+    match &proof.parallel {
+        Some(parallel) if proof.has_num_teams => {
+            let largest = if parallel.has_num_threads {
+                LARGEST_UNKNOWN_TEAM
+            } else {
+                i32::MAX
+            };
+            let count = FIXED_TEAMS.replace("LARGEST", &largest.to_string());
+            let choice = PLAN.replace("COUNT_ITEMS", &count)
+                + "div.u64 %offmap_team,%offmap_item,%offmap_team_size;\n\
+                   mul.lo.u64 %offmap_thread,%offmap_team,%offmap_team_size;\n\
+                   sub.u64 %offmap_thread,%offmap_item,%offmap_thread;\n";
+            choose(
+                edit,
+                share,
+                division,
+                &choice,
+                ["%offmap_teams", "%offmap_team"],
+            );
+        }
+        _ => {
+            let choice = PLAN.replace("COUNT_ITEMS", FREE_TEAMS);
+            divide_by_one_or_all(
+                edit,
+                division,
+                "setp.eq.u64 %offmap_test,%offmap_items,1;\n",
+            );
+            choose(
+                edit,
+                share,
+                division,
+                &choice,
+                ["%offmap_items", "%offmap_item"],
+            );
+        }
+    }
+}
+
+/// Puts `choice` before a division. It finds the iterations, or 1 if there are none, in
+/// `%offmap_iterations`, and sets the two `results`, which then stand for the count and the number.
+fn choose(edit: &mut Edit, share: &Share, division: &Division, choice: &str, results: [&str; 2]) {
+    let (data_type, iterations) = (division.data_type, division.iterations);
+    let sign = &data_type[..1];
+    let mut text = format!(
+        "cvt.{sign}64.{data_type} %offmap_iterations,{iterations};\n\
+         max.{sign}64 %offmap_iterations,%offmap_iterations,1;\n{choice}"
+    );
+    for (query, result) in [&share.count, &share.number].into_iter().zip(results) {
+        query.copies.iter().for_each(|&at| edit.texts[at].clear());
+        for register in &query.registers {
+            let _ = writeln!(
+                text,
+                "cvt.{}.u64 {register},{result};",
+                edit.function.types[register]
+            );
+        }
+    }
+    edit.texts[division.first()].insert_str(0, &text);
+}
+
+/// Replaces a division, which takes many instructions, where the divisor is 1 if `test` sets
+/// `%offmap_test` and is otherwise the dividend itself.
+fn divide_by_one_or_all(edit: &mut Edit, division: &Division, test: &str) {
+    let (data_type, lines) = (division.data_type, &edit.function.lines);
+    let (div, rem) = (
+        &lines[division.quotient].operands,
+        &lines[division.remainder].operands,
+    );
+    edit.texts[division.quotient] = format!(
+        "{test}selp.{data_type} {},{},1,%offmap_test;\n",
+        div[0], div[1]
+    );
+    edit.texts[division.remainder] = format!("mov.{data_type} {},0;\n", rem[0]);
+}
+
+fn threads(edit: &mut Edit, proof: &Proof, parallel: &Parallel) {
+    let (function, share, body) = (edit.function, &parallel.threads, &parallel.statements);
+    let mut answer = |values: [&str; 2]| {
+        for (query, value) in [&share.count, &share.number].into_iter().zip(values) {
+            edit.texts[query.call] = format!("cvt.u32.u64 {},{value};\n", query.registers[0]);
+        }
+    };
+    if let (Some(simd), Some(division)) = (&proof.simd, &share.division) {
+        // No thread may have a second iteration. Should a team have more than one, the lane runs
+        // a thread for each, one after another.
+        let choice = "mov.u64 %offmap_threads,%offmap_iterations;\n";
+        divide_by_one_or_all(
+            edit,
+            division,
+            "setp.eq.u64 %offmap_test,%offmap_threads,1;\n",
+        );
+        choose(
+            edit,
+            share,
+            division,
+            choice,
+            ["%offmap_threads", "%offmap_thread"],
+        );
+        edit.texts[body.start] =
+            "mov.u64 %offmap_thread,0;\nmov.u64 %offmap_threads,1;\n$offmap_thread:\n".into();
+        edit.texts[body.end] += "add.u64 %offmap_thread,%offmap_thread,1;\n\
+            setp.lt.u64 %offmap_test,%offmap_thread,%offmap_threads;\n\
+            @%offmap_test bra $offmap_thread;\n";
+        for &(at, value) in [(simd.lane, "0")].iter().chain(&simd.combinations) {
+            let line = &function.lines[at];
+            edit.texts[at] = format!("mov.{} {},{value};\n", line.data_type(), line.operands[0]);
+        }
+    } else if proof.has_num_teams {
+        answer(["%offmap_threads", "%offmap_thread"]);
+        edit.texts[body.start] = format!(
+            "cvt.u64.u32 %offmap_threads,{};\n\
+             sub.u64 %offmap_threads,%offmap_threads,1;\n\
+             setp.lt.u64 %offmap_test,%offmap_threads,%offmap_team_size;\n\
+             add.u64 %offmap_threads,%offmap_threads,1;\n\
+             selp.u64 %offmap_threads,%offmap_threads,%offmap_team_size,%offmap_test;\n\
+             setp.ge.u64 %offmap_test,%offmap_thread,%offmap_threads;\n\
+             @%offmap_test bra {JOINED};\n",
+            function.lines[body.start].operands[2]
+        );
+    } else {
+        answer(["1", "0"]);
+        if let Some(division) = &share.division {
+            divide_by_one_or_all(edit, division, "setp.eq.u32 %offmap_test,0,0;\n");
+        }
+    }
+}
+
+/// Has a team store only a value that differs from the one in memory. GCC ends each team of a
+/// Fortran region by storing back the addresses of arrays, and all those stores go to one place.
+fn skip_repeated_stores(edit: &mut Edit, parallel: &Parallel) {
+    let lines = edit.function.lines.iter().enumerate();
+    for (at, line) in lines.filter(|(at, _)| !parallel.statements.contains(at)) {
+        let is_untouched = edit.texts[at] == line.text && line.guard.is_none();
+        if let Some(access) = Access::of(line).filter(|access| access.is_store && is_untouched)
+            && let ([value], Some(width @ (32 | 64))) = (&access.parts[..], bits(access.data_type))
+            && edit.function.types.get(value.name) == Some(&access.data_type)
+        {
+            edit.texts[at] = format!(
+                "{{\n.reg .b{width} %offmap_old;\nld.b{width} %offmap_old,{};\n\
+                 setp.ne.b{width} %offmap_test,%offmap_old,{value};\n@%offmap_test {}}}\n",
+                line.operands[0], line.text
+            );
+        }
+    }
+}
+
+fn leave_walk(edit: &mut Edit, walk: &Walk) {
+    let Walk {
+        at,
+        remaining,
+        position,
+        end,
+        ..
+    } = walk;
+    let type_of = |register: &str| edit.function.types[register];
+    let mut text = format!(
+        "setp.eq.{} %offmap_test,{remaining},0;\n\
+         setp.eq.and.{} %offmap_test,{position},{end},%offmap_test;\n",
+        type_of(remaining),
+        type_of(end)
+    );
+    for (to, from) in &walk.results {
+        let _ = writeln!(text, "@%offmap_test mov.{} {to},{from};", type_of(to));
+    }
+    let _ = writeln!(text, "@%offmap_test bra $offmap_walked{at};");
+    edit.texts[*at].insert_str(0, &text);
+    edit.texts[walk.exit].insert_str(0, &format!("$offmap_walked{at}:\n"));
+}
