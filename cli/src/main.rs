@@ -8,6 +8,7 @@ mod group_probe;
 mod machine;
 mod options;
 mod program;
+mod report;
 mod run;
 mod signals;
 mod supervise;
@@ -53,6 +54,7 @@ fn command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommands([run, doctor, env].map(options::with_flags))
+        .subcommand(report::command())
 }
 
 /// clap's message and its first tip, without the usage that follows them.
@@ -82,7 +84,8 @@ fn main() -> ExitCode {
             Some(("run", arguments)) => run::run(arguments),
             Some(("doctor", arguments)) => doctor::doctor(arguments),
             Some(("env", arguments)) => env::env(arguments),
-            _ => Err(Failure::refused("expected run, doctor or env")),
+            Some(("report", arguments)) => report::report(arguments),
+            _ => Err(Failure::refused("expected run, doctor, env or report")),
         },
         Err(help) if !help.use_stderr() => failure::print(help.to_string().as_bytes()).map(|()| 0),
         Err(help) if help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {

@@ -10,7 +10,7 @@ use std::process::Command;
 use clap::ArgMatches;
 use offmap_protocol::{
     COLLECT, DeviceChoice, Findings, PathPattern, Process, Report, ReportTarget, Settings, Summary,
-    Trace, check_writable, collect, now_ns, write_report,
+    Trace, check_writable, collect, complete_traces, now_ns, write_report,
 };
 
 use crate::failure::{CHECK_FAILED, Failure, REFUSED, reason, say, tell};
@@ -69,7 +69,7 @@ pub fn run(arguments: &ArgMatches) -> Result<u8, Failure> {
     prepare_outputs(&settings, &directory, &mut command)?;
     let (pid, status) = supervise::run(command).map_err(cannot_run)?;
 
-    let pieces = collect(&directory).inspect_err(|error| {
+    let pieces = collect(&directory, pid, &offmap_places::resolve).inspect_err(|error| {
         say(&format!(
             "cannot read the reports in {}: {}",
             directory.display(),
@@ -77,6 +77,9 @@ pub fn run(arguments: &ArgMatches) -> Result<u8, Failure> {
         ));
     });
     let (collected, pieces) = (pieces.is_ok(), pieces.unwrap_or_default());
+    if let Err(error) = complete_traces(&directory) {
+        say(&format!("cannot complete the trace: {}", reason(&error)));
+    }
     drop(scratch);
     let mut report = Report::new(pieces.into_iter().flat_map(|piece| piece.devices).collect());
     report.devices.sort_by_key(|device| device.process.rank);

@@ -9,10 +9,13 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::clock::now_ns;
-use crate::report::{Process, Report};
+use crate::counters::{self, Counters, Resolve};
+use crate::files::is_stream;
+use crate::findings_text::Findings;
+use crate::report::{Process, REPORT_VERSION, Report};
 use crate::settings::{ReportTarget, Settings};
-use crate::summary::{Findings, Summary};
+use crate::summary::Summary;
+use crate::clock::now_ns;
 
 /// Delivers the reports of one plugin in one process.
 #[derive(Debug)]
@@ -38,6 +41,12 @@ impl Reporter {
                 check: settings.check,
             }
         })
+    }
+
+    /// Counters for device `index`, from which [`collect`] completes its entry if the process dies.
+    pub fn counters(&self, index: u32) -> Counters {
+        let path = self.piece.as_ref().map(|piece| counters_of(piece, index));
+        Counters::new(path.as_deref())
     }
 
     /// Records the report so far, in case the process never reaches [`Reporter::finish`].
@@ -93,8 +102,14 @@ impl Reporter {
     }
 }
 
-/// Reads the reports that processes left in `directory`, oldest first.
-pub fn collect(directory: &Path) -> io::Result<Vec<Report>> {
+fn counters_of(piece: &Path, index: u32) -> PathBuf {
+    piece.with_extension(format!("{index}.counters"))
+}
+
+/// Reads the reports that processes left in `directory`, oldest first, and completes those of the
+/// processes that died. The process `child` has ended just now.
+pub fn collect(directory: &Path, child: u32, resolve: Resolve) -> io::Result<Vec<Report>> {
+    let now = now_ns();
     let mut pieces = Vec::new();
     for entry in fs::read_dir(directory)? {
         let path = entry?.path();
@@ -103,8 +118,41 @@ pub fn collect(directory: &Path) -> io::Result<Vec<Report>> {
         }
     }
     pieces.sort();
-    let read = |path| Ok(serde_json::from_slice(&fs::read(path)?)?);
+    let read = |piece: &PathBuf| {
+        let mut report = read_report(piece)?;
+        for device in report.devices.iter_mut().filter(|d| d.incomplete) {
+            if let Ok(file) = fs::read(counters_of(piece, device.index)) {
+                let end_ns = (device.process.pid == child).then_some(now);
+                counters::recover(device, &file, end_ns, resolve);
+            }
+        }
+        Ok(report)
+    };
     pieces.iter().map(read).collect()
+}
+
+/// Reads a report that this release or an earlier one wrote.
+pub fn read_report(path: &Path) -> io::Result<Report> {
+    /// Unlike a `Report`, this has no defaults, so that other JSON does not pass for one.
+    #[derive(serde::Deserialize)]
+    struct Stored {
+        version: u32,
+        devices: Vec<crate::report::DeviceReport>,
+    }
+    let file = io::BufReader::new(File::open(path)?);
+    match serde_json::from_reader(file) {
+        Ok(Stored {
+            version: REPORT_VERSION,
+            devices,
+        }) => Ok(Report::new(devices)),
+        Ok(Stored { version, .. }) => Err(io::Error::other(format!(
+            "it is a report of version {version}, and this offmap reads version {REPORT_VERSION}"
+        ))),
+        Err(error) if error.is_io() => Err(error.into()),
+        Err(error) => Err(io::Error::other(format!(
+            "it is not a whole offmap report ({error})"
+        ))),
+    }
 }
 
 /// Writes `report` so that a reader sees the old file or the whole new one.
@@ -141,13 +189,6 @@ pub fn check_writable(path: &Path) -> io::Result<()> {
     let (_, draft) = draft_beside(path);
     File::create_new(&draft)?;
     fs::remove_file(draft)
-}
-
-/// Whether `path` is a device, a pipe or an open descriptor, which a rename must not replace.
-pub(crate) fn is_stream(path: &Path) -> bool {
-    let descriptors = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"];
-    descriptors.iter().any(|name| path.starts_with(name))
-        || fs::metadata(path).is_ok_and(|found| !found.is_file())
 }
 
 /// The file that `path` leads to, and an unused name in the same directory.

@@ -6,24 +6,32 @@ use std::fmt::{self, Write};
 ///
 /// ```
 /// # use offmap_protocol::kernel_name;
-/// assert_eq!(kernel_name("_Z5relaxPfi$_omp_fn$2"), "relax(float*, int) [region 2]");
+/// assert_eq!(kernel_name("_Z5relaxPfi$_omp_fn$2"), "relax [region 2]");
 /// assert_eq!(kernel_name("__grid_MOD_step$_omp_fn$0"), "grid::step [region 0]");
 /// ```
 pub fn kernel_name(symbol: &str) -> String {
-    // PTX has `$` where other targets have `.`.
-    let mut parts = symbol.split(['$', '.']);
-    let function = parts.next().unwrap_or_default();
-    let region = parts.skip_while(|part| *part != "_omp_fn").nth(1);
-    match region {
-        Some(region) => format!("{} [region {region}]", function_name(function)),
-        None => function_name(symbol),
+    let mut parts = symbol
+        .split(SEPARATORS)
+        .skip_while(|part| *part != "_omp_fn");
+    match parts.nth(1) {
+        Some(region) => format!("{} [region {region}]", function_name(symbol)),
+        None => demangle(symbol),
     }
 }
 
-fn function_name(symbol: &str) -> String {
+/// What GCC puts before the suffixes of a clone or a region. PTX has `$` where others have `.`.
+const SEPARATORS: [char; 2] = ['$', '.'];
+
+/// The function of the source that a symbol's code comes from, without C++'s parameter list.
+pub fn function_name(symbol: &str) -> String {
+    demangle(symbol.split(SEPARATORS).next().unwrap_or_default())
+}
+
+fn demangle(symbol: &str) -> String {
     let cpp = || {
+        let options = cpp_demangle::DemangleOptions::new();
         let parsed = cpp_demangle::Symbol::new(symbol).ok()?;
-        parsed.demangle(&Default::default()).ok()
+        parsed.demangle(&options.no_params().no_return_type()).ok()
     };
     let fortran = || {
         let (module, procedure) = symbol.strip_prefix("__")?.split_once("_MOD_")?;
@@ -38,15 +46,31 @@ fn function_name(symbol: &str) -> String {
     name.unwrap_or_else(|| symbol.to_owned())
 }
 
+/// The letters for the `number`th queue that a program used: A to Z, then AA, and so on.
+///
+/// libgomp never tells a plugin the `async` argument, and a number would be taken for it.
+pub fn queue_letters(number: u32) -> String {
+    let Some(before) = number.checked_sub(1) else {
+        return String::new();
+    };
+    let mut letters = queue_letters(before / 26);
+    letters.push(char::from(b'A' + (before % 26) as u8));
+    letters
+}
+
 /// Shows text with its control characters escaped, so it cannot break a line or drive a terminal.
 pub struct Printable<'a>(pub &'a str);
 
 impl fmt::Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| match c.is_control() {
-            true => write!(f, "{}", c.escape_default()),
-            false => f.write_char(c),
-        })
+        // Unicode's separators and its changes of direction can disguise text too.
+        let is_layout = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        self.0
+            .chars()
+            .try_for_each(|c| match c.is_control() || is_layout(c) {
+                true => write!(f, "{}", c.escape_default()),
+                false => f.write_char(c),
+            })
     }
 }
 
@@ -64,7 +88,7 @@ mod tests {
             ("inner$1$_omp_fn$0$lto_priv$0", "inner [region 0]"),
             (
                 "_ZN2ns4axpyIdEEvPT_$_omp_fn$0",
-                "void ns::axpy<double>(double*) [region 0]",
+                "ns::axpy<double> [region 0]",
             ),
             ("_Zbroken$_omp_fn$0", "_Zbroken [region 0]"),
             ("no.region", "no.region"),
@@ -75,7 +99,16 @@ mod tests {
     }
 
     #[test]
+    fn queues_are_lettered() {
+        assert_eq!(
+            [1, 2, 26, 27, 703].map(queue_letters),
+            ["A", "B", "Z", "AA", "AAA"]
+        );
+    }
+
+    #[test]
     fn control_characters_stay_text() {
         assert_eq!(Printable("é\n\x1b[2J").to_string(), "é\\n\\u{1b}[2J");
+        assert_eq!(Printable("a\u{202e}b").to_string(), "a\\u{202e}b");
     }
 }

@@ -3,9 +3,11 @@
 //! Stored reports must open in every later release: add fields, and never rename or remove one.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+
+use crate::place::Place;
+use crate::profile::{Failure, Line, Mapped, Time, add_fields, merge};
 
 /// The version of the format that this release writes.
 pub const REPORT_VERSION: u32 = 1;
@@ -79,6 +81,14 @@ pub struct DeviceReport {
     pub unwaited: Vec<Unwaited>,
     /// Blocks that the program never freed.
     pub unfreed: Unfreed,
+    /// Where the wall time went; all zeros if that was not recorded.
+    pub time: Time,
+    /// What each line of the program did, the most time first.
+    pub lines: Vec<Line>,
+    /// The directive that libgomp ended the program for, or the first that ran out of memory.
+    pub failure: Option<Failure>,
+    /// The directive that an `incomplete` process was in when it was stopped.
+    pub stopped_in: Option<Place>,
 }
 
 impl DeviceReport {
@@ -99,22 +109,48 @@ impl DeviceReport {
         }
     }
 
-    /// Adds to `launches`, and merges into `kernels` by symbol.
+    /// Adds to `launches`, and merges into `kernels` by symbol and place.
     pub fn add_kernels(&mut self, kernels: &[Kernel]) {
-        self.launches += kernels.iter().map(|kernel| kernel.launches).sum::<u64>();
-        let mut merged = BTreeMap::<&str, Kernel>::new();
-        for kernel in self.kernels.iter().chain(kernels) {
-            let add = |sum: &mut Kernel| {
-                sum.launches += kernel.launches;
-                sum.timed_launches += kernel.timed_launches;
-                sum.device_time_ns += kernel.device_time_ns;
-                sum.estimated_time_ns += kernel.estimated_time_ns;
-            };
-            let entry = merged.entry(&kernel.symbol).and_modify(add);
-            entry.or_insert_with(|| kernel.clone());
+        for kernel in kernels {
+            add_fields!(self, kernel; launches);
         }
-        self.kernels = merged.into_values().collect();
-        (self.kernels).sort_by_key(|kernel| Reverse((kernel.estimated_time_ns, kernel.launches)));
+        self.merge_kernels(kernels.iter().cloned());
+    }
+
+    fn merge_kernels(&mut self, more: impl Iterator<Item = Kernel>) {
+        let add = |sum: &mut Kernel, kernel: &Kernel| {
+            add_fields!(sum, kernel; launches, timed_launches, device_time_ns, estimated_time_ns);
+        };
+        let key = |kernel: &Kernel| (kernel.symbol.clone(), kernel.place.clone());
+        let rank = |kernel: &Kernel| (kernel.estimated_time_ns, kernel.launches);
+        self.kernels = merge(self.kernels.drain(..).chain(more), key, add, rank);
+    }
+
+    /// The counts and times of all `devices` together, with the greatest of their peaks. What went
+    /// wrong on each is left out.
+    pub fn sum(devices: &[&Self]) -> Self {
+        let mut sum = Self::default();
+        for device in devices {
+            add_fields!(sum, device; launches, uploaded_bytes, downloaded_bytes, copied_bytes);
+            add_fields!(sum, device; allocations, cache_hits);
+            add_fields!(sum.fini, device.fini; active, drained, abandoned, abandoned_bytes);
+            sum.peak_live_bytes = sum.peak_live_bytes.max(device.peak_live_bytes);
+            sum.peak_reserved_bytes = sum.peak_reserved_bytes.max(device.peak_reserved_bytes);
+            sum.time.add(&device.time);
+        }
+        sum.merge_kernels(devices.iter().flat_map(|device| device.kernels.clone()));
+        sum.lines = Line::merge(devices.iter().flat_map(|device| device.lines.clone()));
+        sum
+    }
+
+    /// False for a killed process whose counts were lost.
+    pub(crate) fn has_figures(&self) -> bool {
+        !self.incomplete || self.time.wall_ns > 0
+    }
+
+    /// Whether libgomp ended the program, so that it had no chance to wait or to free.
+    pub fn was_aborted(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.fatal)
     }
 }
 
@@ -126,6 +162,8 @@ pub struct Kernel {
     pub name: String,
     /// Its name in the image.
     pub symbol: String,
+    /// Its directive.
+    pub place: Place,
     /// Times launched.
     pub launches: u64,
     /// The launches that `device_time_ns` covers.
@@ -174,6 +212,8 @@ pub struct Unfreed {
     pub bytes: u64,
     /// The sizes of the largest, in descending order.
     pub largest: Vec<u64>,
+    /// The same blocks by the line that mapped them, the most bytes first.
+    pub lines: Vec<Mapped>,
 }
 
 impl Unfreed {

@@ -78,7 +78,7 @@ fn reporters_under_one_command_keep_each_others_reports() {
     first.update(launches(0));
     second.finish(launches(2));
     first.finish(launches(1));
-    let reports = collect(directory.path()).unwrap();
+    let reports = collect(directory.path(), 0, &|_| Default::default()).unwrap();
     let found: Vec<_> = reports.iter().map(|r| r.devices[0].launches).collect();
     assert_eq!(found, [1, 2]);
 }

@@ -1,0 +1,85 @@
+//! Walks the calling thread's stack.
+
+#[cfg(target_arch = "x86_64")]
+mod cached;
+
+use std::ffi::{c_int, c_void};
+
+#[cfg(target_arch = "x86_64")]
+pub use self::cached::Walker;
+
+/// The first return address that is `wanted`, from the innermost frame outwards.
+///
+/// This uses libgcc's unwinder, which can walk any code, and takes a few microseconds.
+pub fn find(mut wanted: impl FnMut(usize) -> bool) -> Option<usize> {
+    type Visit<'a> = &'a mut dyn FnMut(usize) -> bool;
+    type Trace = unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int;
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(trace: Trace, data: *mut c_void) -> c_int;
+        fn _Unwind_GetIP(frame: *mut c_void) -> usize;
+    }
+    unsafe extern "C" fn each(frame: *mut c_void, visit: *mut c_void) -> c_int {
+        // SAFETY: the unwinder describes one frame, and passes on the pointer given below. Any
+        // result but 0 stops it.
+        unsafe { (*visit.cast::<Visit>())(_Unwind_GetIP(frame)).into() }
+    }
+    let mut found = None;
+    let mut visit: Visit = &mut |address| {
+        found = Some(address).filter(|&address| address != 0 && wanted(address));
+        found.is_some()
+    };
+    // SAFETY: `each` takes the pointer as the `Visit` that it is.
+    unsafe { _Unwind_Backtrace(each, (&raw mut visit).cast()) };
+    found
+}
+
+/// Other processors take libgcc's unwinder for every walk.
+#[cfg(not(target_arch = "x86_64"))]
+pub struct Walker;
+
+#[cfg(not(target_arch = "x86_64"))]
+impl Walker {
+    pub unsafe fn new(_: &[usize]) -> Self {
+        Self
+    }
+
+    pub fn find(&self, wanted: impl FnMut(usize) -> bool) -> Option<usize> {
+        find(wanted)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+
+    use super::*;
+
+    #[inline(never)]
+    fn nested(depth: usize, innermost: &mut dyn FnMut()) {
+        let frame = black_box([0u8; 100]);
+        match depth {
+            0 => innermost(),
+            _ => nested(depth - 1, innermost),
+        }
+        black_box(frame);
+    }
+
+    #[test]
+    fn both_unwinders_see_the_same_callers() {
+        // SAFETY: the test's own program is never unloaded.
+        let walker = unsafe { Walker::new(&[nested as *const () as usize]) };
+        // The second round uses what the first has cached.
+        for _ in 0..2 {
+            let (mut plain, mut cached) = (Vec::new(), Vec::new());
+            nested(6, &mut || {
+                find(|address| (plain.push(address), false).1);
+                walker.find(|address| (cached.push(address), false).1);
+            });
+            // They differ in their own frames, so compare from the first of the recursive calls.
+            let recursion = |frames: &[usize]| frames.windows(2).position(|w| w[0] == w[1]);
+            let [plain, cached] =
+                [plain, cached].map(|f| f[recursion(&f).unwrap()..][..8].to_vec());
+            assert_eq!(plain, cached);
+        }
+    }
+}
