@@ -146,7 +146,7 @@ fn holds(file: &Elf, text: &[u8]) -> bool {
 fn rpath(file: &Elf, path: &Path) -> Option<Vec<PathBuf>> {
     let (endian, data, sections) = (file.endian(), file.data(), file.elf_section_table());
     let (entries, strings) = sections.dynamic(endian, data).ok()??;
-    let entry = |tag| entries.iter().find(|e| e.tag32(endian) == Some(tag));
+    let entry = |tag| entries.iter().find(|e| e.tag(endian) == tag);
     let rpath = entry(elf::DT_RPATH).filter(|_| entry(elf::DT_RUNPATH).is_none())?;
     let strings = sections.strings(endian, data, strings).ok()?;
     let rpath = strings.get(rpath.val32(endian)?);

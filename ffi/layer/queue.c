@@ -15,7 +15,10 @@ struct queue *queue_find(void *stock_queue) { return table_find(&queues, stock_q
 static offmap_status adopt(struct queue *queue) {
   char name[32];
   offmap_stream stream = 0;
-  snprintf(name, sizeof name, "queue %u", queue->number);
+  /* A to Z, then AA and so on, since a number would be taken for the program's async argument.  */
+  char letters[8] = "", *first = &letters[sizeof letters - 1];
+  for (unsigned rest = queue->number; rest; rest = (rest - 1) / 26) *--first = 'A' + (rest - 1) % 26;
+  snprintf(name, sizeof name, "queue %s", first);
   void *raw = stock.is_gcn ? queue->stock : stock.openacc_cuda_get_stream(queue->stock);
   offmap_status status = offmap_stream_adopt(queue->device->handle, raw, name, &stream);
   queue->stream = stream;

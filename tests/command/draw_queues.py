@@ -29,7 +29,7 @@ def read_tracks(path: str) -> list[tuple[str, list[Slice]]]:
     names = {(e["pid"], e["tid"]): e["args"]["name"] for e in events if e["name"] == "thread_name"}
     tracks = defaultdict(list)
     for e in events:
-        if e["ph"] == "X":
+        if e["ph"] == "X" and e["cat"] in COLOURS:
             tracks[e["pid"], e["tid"]].append(Slice(e["cat"], e["name"], e["ts"], e["ts"] + e["dur"]))
     return [(names[key], tracks[key]) for key in sorted(tracks)]
 

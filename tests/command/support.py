@@ -32,7 +32,8 @@ def build(source: str, *flags: str) -> str:
     target = [] if any(flag.startswith("-foffload=") for flag in flags) else NVPTX
     output = Path(tempfile.mkdtemp(dir=_programs.name)) / path.stem
     warnings = ["-Wall", "-Wextra", "-Werror"]
-    subprocess.run([compiler, "-O2", "-no-pie", *warnings, model, *target, path, *flags, "-o", output], check=True)
+    position = [] if "-shared" in flags else ["-no-pie"]
+    subprocess.run([compiler, "-O2", *position, *warnings, model, *target, path, *flags, "-o", output], check=True)
     return str(output)
 
 

@@ -44,7 +44,7 @@ class Report(Case):
         text = self.execute(f"{REPO}/examples/demo/run", "-", OFFMAP, folder, OFFMAP_DEVICE="host").stderr
         drain, abandon = re.findall(r"maps? active: (\d+) drained, (\d+) abandoned", text)
         self.assertTrue(int(drain[0]) > 0 and int(drain[1]) == 0 and int(abandon[1]) > 0, text)
-        self.assertRegex(text, r"\n +100 +~[\d.]+ [mu]?s +main \[region 0\] \(estimated from 18 timed\)\n")
+        self.assertRegex(text, r"\n +100 +~[\d.]+ [mu]?s +main \[region 0\] at \S+ \(estimated from 18 timed\)\n")
 
     def test_processes_share_a_file_or_get_their_own(self):
         script = ["sh", "-c", 'cd /; "$0" 1 & "$0" 1; wait', build(PIPELINE)]
@@ -92,7 +92,7 @@ class Report(Case):
             arguments = ["--host-devices", "2", "--report", "r.json", "--trace", "t.json", *endings("two_devices")]
             run(*arguments, DOUBLE_DEVICES="2")
             self.assertEqual([(d["index"], d["launches"]) for d in self.read("r.json")["devices"]], [(0, 1), (1, 2)])
-            self.assertIn("device 1, queue 1: 2 kernel slices", self.execute(f"{REPO}/tests/command/perfetto", "t.json").stdout)
+            self.assertIn("device 1, queue A: 2 kernel slices", self.execute(f"{REPO}/tests/command/perfetto", "t.json").stdout)
 
     def test_a_fault_is_reported_with_its_kernel(self):
         self.on_cuda("--report", "r.json", "--trace", "t.json", *endings("faulted"), status=1)
@@ -115,7 +115,7 @@ class Trace(Case):
                 names = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
                 slices = sorted((e for e in events if e["ph"] == "X"), key=lambda e: (e["tid"], e["ts"]))
                 kernels = collections.Counter(names[e["tid"]] for e in slices if e["cat"] == "kernel")
-                self.assertEqual(kernels, {f"queue {queue}": 3 for queue in (1, 2, 3, 4)})
+                self.assertEqual(kernels, {f"queue {queue}": 3 for queue in "ABCD"})
                 uploads = [e for e in slices if e["cat"] == "upload" and e["args"]["bytes"] == CHUNK_BYTES]
                 self.assertEqual(len(uploads), CHUNKS)
                 for first, second in itertools.pairwise(slices):
@@ -128,10 +128,11 @@ class Trace(Case):
                 self.assertEqual(set(counters[0]), {"live", "pending", "cached"})
                 self.assertGreaterEqual(max(sample["live"] for sample in counters), CHUNK_BYTES)
 
+                on_queues = [e for e in slices if names[e["tid"]] != "host"]
                 found = self.execute(f"{REPO}/tests/command/perfetto", "t.json").stdout
-                self.assertIn("queue 4: 3 kernel slices", found)
+                self.assertIn("queue D: 3 kernel slices", found)
                 picture = self.execute(sys.executable, f"{REPO}/tests/command/draw_queues.py", "t.json").stdout
-                self.assertEqual(len(xml.dom.minidom.parseString(picture).getElementsByTagName("title")), len(slices))
+                self.assertEqual(len(xml.dom.minidom.parseString(picture).getElementsByTagName("title")), len(on_queues))
 
     def test_memory_stays_flat_on_a_long_run(self):
         for run in self.on_host, self.on_cuda:
@@ -144,8 +145,8 @@ class Trace(Case):
 class Check(Case):
     def test_work_never_waited_for_is_named_although_it_finished(self):
         for name, finding in [
-            ("never_waited.cpp", r"queue 2 was never waited for: .* model::age\(float\*, int, int\) \[region 0\]"),
-            ("missing_taskwait.c", r"queue 1 was never waited for: .* main \[region 0\]"),
+            ("never_waited.cpp", r"queue B was never waited for: .* model::age \[region 0\]"),
+            ("missing_taskwait.c", r"queue A was never waited for: .* main \[region 0\]"),
         ]:
             for run in self.on_host, self.on_cuda:
                 with self.subTest(name, device=run.__name__):
@@ -183,7 +184,7 @@ class Check(Case):
         for case, run in itertools.product(["work_after_join", "join_unwaited"], [self.on_host, self.on_cuda]):
             with self.subTest(case, device=run.__name__):
                 text = run("--check", *endings(case), status=120).stderr
-                self.assertEqual(re.findall(r"queue \d was never waited for: \d+", text), ["queue 1 was never waited for: 1"])
+                self.assertEqual(re.findall(r"queue \w was never waited for: \d+", text), ["queue A was never waited for: 1"])
 
     def test_a_later_correct_process_does_not_hide_a_finding(self):
         bad, good = mistake("never_waited.cpp"), mistake("never_waited.cpp", "-DCORRECTED")

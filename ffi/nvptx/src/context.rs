@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use offmap::{Config, Device, Error, Operation, Stream, StreamOptions};
 use offmap_exit::FaultNotice;
-use offmap_protocol::Settings;
+use offmap_protocol::{Settings, now_ns};
 
 use crate::engine::{Engine, Kernel, Kind, Launch};
 use crate::error::{Failure, Outcome};
@@ -21,13 +21,6 @@ pub struct Context {
     fault_notice: FaultNotice,
 }
 
-/// Prints a device's fault as GCC's plugin does, because programs' tests match the opening words.
-fn print_fault(fault: &Error) {
-    let text = fault.to_string();
-    let text = text.split_once(": ").map_or(&*text, |(_, cause)| cause);
-    gomp::get().error(format_args!("cuStreamSynchronize error: {text}"));
-}
-
 /// The options of a named stream. A blocking stream and the default stream wait for each other.
 pub fn stream_options(name: impl Into<String>, blocking: bool) -> StreamOptions {
     let mut options = StreamOptions::default();
@@ -37,12 +30,13 @@ pub fn stream_options(name: impl Into<String>, blocking: bool) -> StreamOptions 
 
 impl Context {
     pub fn open(kind: Kind, index: usize, settings: &Settings, config: Config) -> Outcome<Self> {
+        let started_ns = now_ns();
         let (device, engine) = Engine::open(kind, index, settings, config)?;
         let engine = Arc::new(engine);
         Ok(Self {
             index,
             settings: settings.clone(),
-            observer: Observer::new(settings, index, &device, &engine),
+            observer: Observer::new(settings, index, &device, &engine, started_ns),
             device,
             engine,
             fault_notice: FaultNotice::default(),
@@ -72,9 +66,17 @@ impl Context {
         self.observer.launch(on, operation, kernel, launch)
     }
 
+    /// Prints a fault as GCC's plugin does, because programs' tests match the opening words.
+    fn print_fault(&self, fault: &Error) {
+        let text = fault.to_string();
+        let text = text.split_once(": ").map_or(&*text, |(_, cause)| cause);
+        gomp::get().error(format_args!("cuStreamSynchronize error: {text}"));
+        self.observer.locate_kernels(text);
+    }
+
     /// Prints the device's fault, unless that has been done.
     pub fn announce(&self, fault: &Error) {
-        self.fault_notice.announce(|| print_fault(fault));
+        self.fault_notice.announce(|| self.print_fault(fault));
     }
 
     /// Passes on the outcome of a call that waits. A fault is printed, and the program must fail.
@@ -82,7 +84,7 @@ impl Context {
         outcome.map_err(|failure| match failure.into() {
             Failure::Device(fault @ Error::Fault { .. }) => {
                 let fault = self.device.note_error(fault);
-                self.fault_notice.fail(|| print_fault(&fault));
+                self.fault_notice.fail(|| self.print_fault(&fault));
                 Failure::Fault
             }
             other => other,

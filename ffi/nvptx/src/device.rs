@@ -58,6 +58,7 @@ impl PluginDevice {
         }
         context.fail_on_fault(context.device.synchronize())?;
         self.runtimes.stop(key)?;
+        offmap_places::forget_addresses();
         context.engine.unload(key)
     }
 
@@ -103,7 +104,11 @@ impl PluginDevice {
         match &report.error {
             Some(fault @ Error::Fault { .. }) => self.context.announce(fault),
             _ if report.abandoned_streams.is_empty() || is_in_kernel() => {}
-            _ => warn(abandonment(&report, policy)),
+            _ => {
+                let message = abandonment(&report, policy);
+                warn(&message);
+                self.context.observer.locate_kernels(&message);
+            }
         }
     }
 

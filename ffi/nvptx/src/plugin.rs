@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Once, OnceLock};
 
 use offmap::{Config, Error};
-use offmap_protocol::{DeviceChoice, Settings};
+use offmap_places::Site;
+use offmap_protocol::{DeviceChoice, Settings, now_ns};
 
 use crate::context::Context;
 use crate::device::PluginDevice;
@@ -59,6 +60,7 @@ fn warn_of_missing_image() {
 
 impl Plugin {
     fn new() -> Result<Self, String> {
+        let started_ns = now_ns();
         let settings = Settings::from_env().map_err(|error| error.to_string())?;
         let config = Config::from_env().map_err(|error| error.to_string())?;
         let host = (Kind::Host, settings.host_devices);
@@ -85,7 +87,7 @@ impl Plugin {
         if kind == Kind::Host && settings.collect.is_none() {
             warn_of_missing_image();
         }
-        observe::start(&settings);
+        observe::start(&settings, started_ns);
         offmap_exit::watch_for_exit_before_main();
         Ok(Self {
             settings,
@@ -131,7 +133,7 @@ impl Plugin {
     pub fn start(&'static self, index: c_int) -> Outcome<()> {
         static EXIT_HANDLER: Once = Once::new();
         let slot = self.slot(index)?;
-        EXIT_HANDLER.call_once(|| offmap_exit::install(|_| self.drain_at_exit()));
+        EXIT_HANDLER.call_once(|| offmap_exit::install(|status| self.drain_at_exit(status)));
         let context = Context::open(
             self.kind,
             index as usize,
@@ -156,10 +158,20 @@ impl Plugin {
     }
 
     /// Starts the deadline on all devices before it waits for any, so that they share one.
-    fn drain_at_exit(&self) {
+    fn drain_at_exit(&self, status: c_int) {
         let running = self.devices.iter().filter_map(|slot| slot.lock().clone());
         let running: Vec<_> = running.collect();
         running.iter().for_each(|device| device.begin_exit());
         running.iter().for_each(|device| device.drain_at_exit());
+        // No other thread is waiting under a lock of libgomp's now.
+        if let Some(site) = (status != 0).then(Site::of_fatal_call).flatten() {
+            let has_faulted = running.iter().any(|d| d.context.device.fault().is_some());
+            for (position, device) in running.iter().enumerate() {
+                device
+                    .context
+                    .observer
+                    .fatal(site, position == 0, has_faulted);
+            }
+        }
     }
 }

@@ -73,15 +73,16 @@ impl Site {
     }
 
     /// For an exit handler: the call into libgomp from which `exit` was reached. It is `None` if
-    /// the program itself called `exit` or returned from `main`.
+    /// the program itself called `exit` or returned from `main`, and if libgomp called the handler.
     pub fn of_fatal_call() -> Option<Self> {
-        let (runtime, mut in_libgomp) = (RUNTIME.get()?, false);
+        let (runtime, mut in_exit, mut in_libgomp) = (RUNTIME.get()?, false, false);
         let caller = stack::find(|address| {
+            in_exit |= runtime.libc.contains(&address) && !in_libgomp;
             in_libgomp |= runtime.libgomp.contains(&address);
             let known = [&runtime.plugin, &runtime.libgomp, &runtime.libc];
             !known.iter().any(|code| code.contains(&address))
         });
-        in_libgomp.then(|| caller.map_or(Self::UNKNOWN, Self::of_call))
+        (in_exit && in_libgomp).then(|| caller.map_or(Self::UNKNOWN, Self::of_call))
     }
 
     /// The instruction at `address`. This takes locks, so a signal handler must not call it.

@@ -55,7 +55,11 @@ pub struct Tally {
 impl Tally {
     /// One operation on `bytes`.
     pub fn one(bytes: u64) -> Self {
-        Self { count: 1, bytes, ..Self::default() }
+        Self {
+            count: 1,
+            bytes,
+            ..Self::default()
+        }
     }
 
     /// Adds `other` to this.

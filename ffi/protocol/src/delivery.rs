@@ -9,13 +9,13 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::clock::now_ns;
 use crate::counters::{self, Counters, Resolve};
 use crate::files::is_stream;
 use crate::findings_text::Findings;
 use crate::report::{Process, REPORT_VERSION, Report};
 use crate::settings::{ReportTarget, Settings};
 use crate::summary::Summary;
-use crate::clock::now_ns;
 
 /// Delivers the reports of one plugin in one process.
 #[derive(Debug)]

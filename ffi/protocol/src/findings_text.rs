@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::failure_text::mapped_lines;
-use crate::names::Printable;
+use crate::names::{Printable, queue_letters};
 use crate::report::{DeviceReport, Report};
 use crate::units::{Bytes, count};
 
@@ -22,7 +22,10 @@ pub(crate) fn lines(device: &DeviceReport) -> Vec<String> {
             Some(name) => format!("last kernel {}", Printable(name)),
             None => "no kernel".to_owned(),
         };
-        let (model, queue) = (if work.openmp { "OpenMP " } else { "" }, work.queue);
+        let (model, queue) = (
+            if work.openmp { "OpenMP " } else { "" },
+            queue_letters(work.queue),
+        );
         lines.push(format!(
             "{model}queue {queue} was never waited for: {operations}, {kernel}"
         ));

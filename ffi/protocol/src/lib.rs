@@ -3,8 +3,8 @@
 //! The command hands [`Settings`] to a plugin through the environment. The plugin answers with a
 //! [`Report`], which a [`Reporter`] delivers, and with a [`Trace`].
 
-mod clock;
 mod advice;
+mod clock;
 mod counters;
 mod delivery;
 mod failure_text;
@@ -24,7 +24,7 @@ mod units;
 mod variables;
 mod waits;
 
-pub use clock::now_ns;
+pub use clock::{now_ns, process_start_ns};
 pub use counters::{Counters, Counts, Resolve, RowKey, Tally, Totals};
 pub use delivery::{Reporter, check_writable, collect, read_report, write_report};
 pub use findings_text::Findings;

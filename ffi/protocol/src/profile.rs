@@ -188,7 +188,7 @@ impl Time {
 pub struct Mapped {
     /// The line.
     pub place: Place,
-    /// How many blocks. A directive's new arrays share one.
+    /// How many blocks. The arrays of one directive may share a block.
     pub blocks: u64,
     /// Their total size.
     pub bytes: u64,

@@ -121,7 +121,17 @@ impl DeviceReport {
         let add = |sum: &mut Kernel, kernel: &Kernel| {
             add_fields!(sum, kernel; launches, timed_launches, device_time_ns, estimated_time_ns);
         };
-        let key = |kernel: &Kernel| (kernel.symbol.clone(), kernel.place.clone());
+        // A kernel has several call sites if its function was inlined, but one line in one file.
+        let key = |Kernel { symbol, place, .. }: &Kernel| {
+            (
+                symbol.clone(),
+                Place {
+                    offset: 0,
+                    function: String::new(),
+                    ..place.clone()
+                },
+            )
+        };
         let rank = |kernel: &Kernel| (kernel.estimated_time_ns, kernel.launches);
         self.kernels = merge(self.kernels.drain(..).chain(more), key, add, rank);
     }

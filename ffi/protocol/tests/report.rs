@@ -57,7 +57,7 @@ offmap: solver (rank 2, pid 41) on host device 0, a test device
   moved    1.5 MiB to the device, 8 B back, 4.0 KiB within it
   memory   peak 1.0 MiB live, 2.0 MiB reserved; 12 allocations, 11 cache hits
   at exit  3 maps active: 2 drained, 1 abandoned (256 B)
-           queue 1 was never waited for: 2 operations, last kernel grid::step [region 0]
+           queue A was never waited for: 2 operations, last kernel grid::step [region 0]
            2 blocks never freed: 1.0 KiB, 4 B
   fault    an illegal address
 ";

@@ -44,8 +44,8 @@ check() {
     attempt prints 0 'regions will run on the NVIDIA GPU' offmap doctor ./never_waits
     attempt demo
     attempt trace
-    attempt prints 120 'queue 2 was never waited for.*model::age' offmap run --check ./never_waited
-    attempt prints 120 'queue 1 was never waited for.*main' offmap run --check ./missing_taskwait
+    attempt prints 120 'queue B was never waited for.*model::age' offmap run --check ./never_waited
+    attempt prints 120 'queue A was never waited for.*main' offmap run --check ./missing_taskwait
     attempt prints 0 '3 blocks never freed' offmap run --check ./never_freed
     for program in waited acc_costs omp_costs; do
         attempt no_findings "./$program"

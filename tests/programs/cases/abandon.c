@@ -4,19 +4,19 @@
 
    case: line_names_queue_kernel_and_bytes
    env: OFFMAP_FINI_TIMEOUT=1s
-   stderr: offmap: abandoned(?=.*queue 2)(?!.*queue 1)(?=.*endless)(?=.*\d ?(bytes|\w?i?B)).*
+   stderr: offmap: abandoned(?=.*queue B)(?!.*queue A)(?=.*endless)(?=.*\d ?(bytes|\w?i?B)).*
    report: abandoned >= 1 and abandoned_bytes >= 1 << 20
    exits-within: 3
 
    case: one_deadline_covers_all_queues
    env: OFFMAP_FINI_TIMEOUT=1s
-   stderr+: offmap: abandoned.*queue \d.*
+   stderr+: offmap: abandoned.*queue [A-Z].*
    report: abandoned >= 6
    exits-within: 3
 
    case: default_deadline_is_five_seconds
    only: host
-   stderr: offmap: abandoned.*queue 1.*
+   stderr: offmap: abandoned.*queue A.*
    exits-within: 7
 
    case: no_deadline_drains_everything
@@ -25,13 +25,13 @@
 
    case: abandon_does_not_wait
    env: OFFMAP_FINI=abandon
-   stderr: offmap: abandoned.*queue 1.*
+   stderr: offmap: abandoned.*queue A.*
    report: abandoned >= 1
    exits-within: 2
 
    case: abandon_does_not_wait.no_pool
    env: OFFMAP_FINI=abandon OFFMAP_POOL=off
-   stderr: offmap: abandoned.*queue 1.*
+   stderr: offmap: abandoned.*queue A.*
    report: abandoned >= 1
    exits-within: 2
 
@@ -48,23 +48,23 @@
    Under the layer GCC's plugin makes the copy, and the driver blocks it past any deadline.
    except: layer
    env: OFFMAP_FINI_TIMEOUT=500ms
-   stderr: offmap: abandoned.*queue 1.*
+   stderr: offmap: abandoned.*queue A.*
    exits-within: 2.5
 
    case: thread_held_up_by_a_full_queue_is_abandoned
    env: OFFMAP_FINI_TIMEOUT=500ms
-   stderr: offmap: abandoned.*queue 1.*
+   stderr: offmap: abandoned.*queue A.*
    exits-within: 2.5
 
    case: signal_handler_exits_during_a_wait
    env: OFFMAP_FINI_TIMEOUT=500ms
    status: 7
-   stderr: offmap: abandoned.*queue 1.*
+   stderr: offmap: abandoned.*queue A.*
    exits-within: 2.5
 
    case: shutdown_in_an_exit_handler_keeps_the_deadline
    env: OFFMAP_FINI_TIMEOUT=500ms
-   stderr: offmap: abandoned.*queue 1.*
+   stderr: offmap: abandoned.*queue A.*
    exits-within: 2.5
 */
 #include <signal.h>

@@ -12,13 +12,13 @@
 
    case: running.abandon
    env: OFFMAP_FINI=abandon
-   stderr: offmap: abandoned(?=.*queue 1)(?=.*busy_resident)(?=.*\d ?(bytes|\w?i?B)).*
+   stderr: offmap: abandoned(?=.*queue A)(?=.*busy_resident)(?=.*\d ?(bytes|\w?i?B)).*
    report: abandoned >= 1
    most-repeats: 2
 
    case: a_minute_of_work
    env@no-gpu: OFFMAP_FINI_TIMEOUT=500ms
-   stderr: offmap: abandoned(?=.*queue 1)(?=.*busy_resident)(?=.*\d ?(bytes|\w?i?B)).*
+   stderr: offmap: abandoned(?=.*queue A)(?=.*busy_resident)(?=.*\d ?(bytes|\w?i?B)).*
    report: abandoned >= 1
    exits-within: 7
    exits-within@no-gpu: 2.5
@@ -90,7 +90,7 @@
 
    case: other_thread_waits_a_minute
    env@no-gpu: OFFMAP_FINI_TIMEOUT=500ms
-   stderr: offmap: abandoned(?=.*queue 1)(?=.*busy_resident).*
+   stderr: offmap: abandoned(?=.*queue A)(?=.*busy_resident).*
    report: abandoned >= 1
    exits-within: 7
    exits-within@no-gpu: 2.5

@@ -35,7 +35,7 @@
    case: endless_work_after_such_a_start
    env: DOUBLE_ALLOW=leak,shutdown OFFMAP_FINI_TIMEOUT=500ms
    env@layer: DOUBLE_ALLOW=leak,shutdown,free,callback,context
-   stderr: offmap: abandoned.*queue 1.*
+   stderr: offmap: abandoned.*queue A.*
    report: abandoned >= 1
    exits-within: 2.5
 
@@ -43,7 +43,7 @@
    case: acc_constructor
    env: DOUBLE_ALLOW=leak,shutdown OFFMAP_FINI_TIMEOUT=300ms
    env@layer: DOUBLE_ALLOW=leak,shutdown,free,callback,context
-   stderr: offmap: abandoned.*queue 1.*
+   stderr: offmap: abandoned.*queue A.*
    report: launches == 1 and abandoned >= 1
    exits-within: 2.5
 */

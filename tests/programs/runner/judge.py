@@ -19,6 +19,13 @@ KILLED_BY_SIGNAL = 128
 # wrong result.
 OUR_STATUSES = {86, 98, 99}
 
+# What offmap adds to a message to say where in the source it comes from. The command's tests cover it.
+EXPLANATION = re.compile(
+    r"^offmap: (.* is at |for source lines|to see the line|libgomp ended the|no device memory for"
+    r"|mapped nearest|nothing is mapped|.* mapped, by line:|  ).*",
+    re.MULTILINE,
+)
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -58,7 +65,7 @@ def describe(status: int) -> str:
 
 
 def broken_promises(case: Case, outcome: Outcome) -> Iterator[str]:
-    if not lines_match(outcome.stderr, case.stderr):
+    if not lines_match(EXPLANATION.sub("", outcome.stderr), case.stderr):
         yield mismatch("stderr", case.stderr)
     if case.exits_within is not None:
         if outcome.exit_seconds is None:

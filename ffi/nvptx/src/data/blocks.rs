@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
-use offmap::Map;
+use offmap::{Error, Map};
+use offmap_protocol::Operation;
 
 use crate::context::Context;
 use crate::error::Outcome;
@@ -30,9 +31,15 @@ impl Blocks {
     }
 
     pub fn alloc(&self, bytes: usize) -> Outcome<u64> {
-        let map = self.context.device.alloc_untracked(bytes as u64)?;
+        let observer = &self.context.observer;
+        let _call = observer.call(Operation::Map);
+        let map = self.context.device.alloc_untracked(bytes as u64);
+        if let Err(Error::OutOfMemory { .. }) = map {
+            observer.out_of_memory(bytes as u64);
+        }
+        let map = map?;
         self.poison(map);
-        self.context.observer.alloc(map);
+        observer.alloc(map);
         profiling::allocated(map.address, bytes);
         Ok(map.address)
     }
@@ -43,12 +50,14 @@ impl Blocks {
         let Some(map) = found.filter(|map| map.address == address) else {
             return self.free_foreign(address);
         };
+        let _call = (!IN_CALLBACK.get()).then(|| context.observer.call(Operation::Unmap));
         if !IN_CALLBACK.get() {
             queues.omp.note_unmapping(context);
         }
         self.poison(map);
-        context.device.release(map.id)?;
-        context.observer.free(map);
+        context
+            .observer
+            .free(map, || context.device.release(map.id))?;
         if IN_CALLBACK.get() {
             return Ok(());
         }

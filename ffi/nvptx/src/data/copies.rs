@@ -4,11 +4,12 @@ use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, OnceLock};
 
 use offmap::{Arrival, Error, Place, Stream};
+use offmap_protocol::Operation;
 
 use super::places::place;
 use crate::context::Context;
 use crate::error::{Failure, Outcome};
-use crate::observe::Direction;
+use crate::observe::{Call, Copy};
 use crate::queues::{Queue, Queues};
 use crate::sys::host_stack;
 use crate::sys::thread::SERVING;
@@ -44,6 +45,23 @@ impl Copies {
         }
     }
 
+    /// Begins the call of a copy. Its host address is null unless its bytes lie together there.
+    ///
+    /// # Safety
+    ///
+    /// The host range of an upload is null or readable.
+    pub(super) unsafe fn observe(&self, operation: Operation, copy: Transfer) -> Call<'_> {
+        let Transfer { host, device, len } = copy;
+        let copy = Copy {
+            operation,
+            host,
+            device,
+            len,
+        };
+        // SAFETY: by this function's contract.
+        unsafe { self.context.observer.copy_call(copy) }
+    }
+
     /// Checks both ends, and returns `None` if there is nothing to copy.
     fn check(&self, copy: Transfer) -> Outcome<Option<Place>> {
         if copy.len == 0 {
@@ -70,7 +88,6 @@ impl Copies {
     fn start(
         &self,
         (stream, queue): (&Stream, Option<&Queue>),
-        direction: Direction,
         copy: Transfer,
         submit: impl FnOnce(Place) -> offmap::Result<bool>,
     ) -> Outcome<bool> {
@@ -78,7 +95,7 @@ impl Copies {
             return Ok(false);
         };
         let on = (stream, queue.map_or(0, |queue| queue.number));
-        Ok((self.context.observer).copy(on, direction, copy.len, || submit(place))?)
+        Ok((self.context.observer).copy(on, copy.len, || submit(place))?)
     }
 
     /// # Safety
@@ -87,12 +104,14 @@ impl Copies {
     pub unsafe fn upload(&self, copy: Transfer, queue: Option<&Queue>) -> Outcome<()> {
         if SERVING.get() {
             // SAFETY: by this function's contract.
-            return unsafe { self.copy_for_kernel(copy, Direction::Upload) };
+            return unsafe { self.copy_for_kernel(copy, Operation::Upload) };
         }
+        // SAFETY: by this function's contract.
+        let _call = unsafe { self.observe(Operation::Upload, copy) };
         self.queues.submit(queue, |stream| {
             // SAFETY: by this function's contract.
             let upload = |to| unsafe { stream.upload_raw(to, copy.host, copy.len) };
-            if self.start((stream, queue), Direction::Upload, copy, upload)? && queue.is_some() {
+            if self.start((stream, queue), copy, upload)? && queue.is_some() {
                 self.queues.pinned_copy_queued.store(true, Release);
             }
             Ok(())
@@ -105,13 +124,15 @@ impl Copies {
     pub unsafe fn download(&self, copy: Transfer, queue: Option<&Queue>) -> Outcome<()> {
         if SERVING.get() {
             // SAFETY: by this function's contract.
-            return unsafe { self.copy_for_kernel(copy, Direction::Download) };
+            return unsafe { self.copy_for_kernel(copy, Operation::Download) };
         }
+        // SAFETY: by this function's contract.
+        let _call = unsafe { self.observe(Operation::Download, copy) };
         let start = |stream: &Stream, arrival| {
             // SAFETY: by this function's contract.
             let download =
                 |from| unsafe { stream.download_raw(copy.host, from, copy.len, arrival) };
-            self.start((stream, queue), Direction::Download, copy, download)
+            self.start((stream, queue), copy, download)
         };
         if queue.is_none() {
             return (self.queues).synchronously(|stream| start(stream, Arrival::OnReturn));
@@ -144,7 +165,18 @@ impl Copies {
         if len == 0 {
             return Ok(());
         }
-        let context = &self.context;
+        let (context, host) = (&self.context, std::ptr::null_mut());
+        // SAFETY: this is no upload.
+        let _call = unsafe {
+            self.observe(
+                Operation::Copy,
+                Transfer {
+                    host,
+                    device: to,
+                    len,
+                },
+            )
+        };
         self.queues.submit(queue, |stream| {
             let (to, from) = (place(context, to, len)?, place(context, from, len)?);
             let copy = || match stream.copy(to, from, len) {
@@ -158,7 +190,8 @@ impl Copies {
                 result => result,
             };
             let on = (stream, queue.map_or(0, |queue| queue.number));
-            Ok(context.observer.copy(on, Direction::Within, len, copy)?)
+            context.observer.copy(on, len, || copy().map(|()| false))?;
+            Ok(())
         })
     }
 
@@ -184,14 +217,14 @@ impl Copies {
     /// # Safety
     ///
     /// The host range is readable for an upload, and otherwise writable.
-    unsafe fn copy_for_kernel(&self, copy: Transfer, direction: Direction) -> Outcome<()> {
+    unsafe fn copy_for_kernel(&self, copy: Transfer, direction: Operation) -> Outcome<()> {
         let (Some(gpu), Some(stream), 1..) =
             (self.context.engine.gpu(), self.for_kernels.get(), copy.len)
         else {
             return Ok(());
         };
         let (is_upload, ends) = (
-            direction == Direction::Upload,
+            direction == Operation::Upload,
             (copy.host.cast(), copy.device, copy.len),
         );
         // SAFETY: by this function's contract.

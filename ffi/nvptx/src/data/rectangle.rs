@@ -1,5 +1,7 @@
 //! Copies of part of an array of two or three dimensions, in one call to the driver.
 
+use offmap_protocol::Operation;
+
 use super::copies::{Copies, Transfer};
 use super::places::place;
 use crate::engine::cuda::Rows;
@@ -69,6 +71,14 @@ impl Copies {
         let Some(gpu) = self.context.engine.gpu() else {
             return Ok(false);
         };
+        let (operation, device) = match (to.on_host, from.on_host) {
+            (true, _) => (Operation::Download, from_start),
+            (_, true) => (Operation::Upload, to_start),
+            _ => (Operation::Copy, to_start),
+        };
+        let host = std::ptr::null_mut();
+        // SAFETY: the host address is null.
+        let _call = unsafe { self.observe(operation, Transfer { host, device, len }) };
         let mut accepted = true;
         self.queues.synchronously(|stream| {
             for (array, start, len) in [(to, to_start, to_len), (from, from_start, from_len)] {

@@ -9,11 +9,11 @@ use std::sync::atomic::AtomicU64;
 use object::read::elf::ElfFile64;
 use object::{Object, ObjectSection, ReadCache};
 use offmap::Operation;
+use offmap_places::loaded::{bias_at, file_at};
 
 use super::kernel::{Kernel, Launch, Module};
 use crate::error::{Failure, Outcome};
 use crate::gomp::{self, image::Image};
-use crate::sys::loaded::{bias_at, file_at};
 use crate::sys::thread::IN_KERNEL;
 
 /// Marks the size of a `link` variable, whose device side is only a pointer to its mapping.
@@ -42,6 +42,14 @@ fn tables(image: &Image) -> Result<[Vec<usize>; 2], Box<dyn std::error::Error>> 
         Ok(unsafe { std::slice::from_raw_parts(start as *const usize, count) }.to_vec())
     };
     Ok([table(".gnu.offload_funcs")?, table(".gnu.offload_vars")?])
+}
+
+/// The addresses of the host versions of an image's kernels; none if they cannot be found.
+pub fn functions(image: &Image) -> Vec<usize> {
+    let functions = tables(image).map(|[functions, _]| functions).ok();
+    functions
+        .filter(|found| found.len() == image.kernels.len())
+        .unwrap_or_default()
 }
 
 pub fn load(image: &Image) -> Outcome<Module> {

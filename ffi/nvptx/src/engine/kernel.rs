@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use offmap_places::Site;
+
 use super::order::RegionOrder;
 use crate::gomp::geometry::{Dims, Occupancy};
 use crate::sys::lock::Mutex;
@@ -25,6 +27,8 @@ pub struct Kernel {
     pub order: Arc<RegionOrder>,
     /// A `CUfunction`, or the address of the host version.
     pub(super) function: usize,
+    /// The address of the host version, if sites are taken.
+    pub(super) host_function: usize,
     pub(super) registers: u32,
     /// The last occupancy found, after the limit on threads that it was found for.
     pub(super) occupancy: Mutex<Option<(u32, Occupancy)>>,
@@ -41,6 +45,11 @@ impl Kernel {
             function,
             ..Self::default()
         }
+    }
+
+    /// The directive of a `target` region, for when libgomp launches it from some other call.
+    pub fn site(&self) -> Site {
+        Site::of_region(self.host_function)
     }
 }
 

@@ -77,10 +77,15 @@ impl Engine {
     }
 
     pub fn load(&self, image: &Image, settings: &Settings) -> Outcome<Arc<Module>> {
-        let module = Arc::new(match &self.gpu {
+        let mut module = match &self.gpu {
             Some(gpu) => gpu.load(image, settings)?,
             None => host::load(image)?,
-        });
+        };
+        if settings.observed() {
+            let kernels = module.kernels.iter_mut().zip(host::functions(image));
+            kernels.for_each(|(kernel, function)| kernel.host_function = function);
+        }
+        let module = Arc::new(module);
         self.modules.lock().push(module.clone());
         Ok(module)
     }

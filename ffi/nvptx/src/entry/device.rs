@@ -5,6 +5,8 @@ use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
+use offmap_protocol::Operation;
+
 use super::boundary::{attach, guard, print, succeeds};
 use crate::engine::Module;
 use crate::error::{Failure, Outcome, catch_panic, warn};
@@ -131,6 +133,7 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_load_image(
         };
         let device = attach(index)?;
         let context = &device.context;
+        let _call = context.observer.call(Operation::Link);
         let load = || {
             let module = context.engine.load(&image, &context.settings)?;
             if !reverse.is_null() {

@@ -29,6 +29,9 @@ pub struct Libgomp {
     pub(super) profiling_dispatch: unsafe extern "C" fn(*mut c_int, *mut c_void, *mut c_int),
     target: Target,
     reverse: Option<Reverse>,
+    is_present: extern "C" fn(usize, c_int) -> c_int,
+    acc_deviceptr: extern "C" fn(usize) -> usize,
+    mapped_ptr: Option<extern "C" fn(usize, c_int) -> usize>,
 }
 
 static LIBGOMP: OnceLock<Libgomp> = OnceLock::new();
@@ -93,8 +96,32 @@ impl Libgomp {
                 profiling_dispatch: function(handle, c"GOMP_PLUGIN_goacc_profiling_dispatch")?,
                 target: function(handle, c"GOMP_target_ext")?,
                 reverse: function(handle, c"GOMP_PLUGIN_target_rev").ok(),
+                is_present: function(handle, c"omp_target_is_present")?,
+                acc_deviceptr: function(handle, c"acc_deviceptr")?,
+                mapped_ptr: function(handle, c"omp_get_mapped_ptr").ok(),
             })
         }
+    }
+
+    /// Some address in libgomp's code.
+    pub fn address(&self) -> usize {
+        self.task_completion as usize
+    }
+
+    /// Whether a host address is mapped on a running device. This takes the device's lock.
+    pub fn is_mapped(&self, host: u64, device: usize) -> bool {
+        (self.is_present)(host as usize, device as c_int) != 0
+    }
+
+    /// What a host address is mapped to on a running device. This takes the device's lock. Under
+    /// libgomp 12 there is an answer only on a thread that has used OpenACC.
+    pub fn device_address(&self, host: u64, device: usize) -> Option<u64> {
+        let address = match self.mapped_ptr {
+            Some(mapped_ptr) => mapped_ptr(host as usize, device as c_int),
+            None if self.thread_data().is_null() => 0,
+            None => (self.acc_deviceptr)(host as usize),
+        };
+        (address != 0).then_some(address as u64)
     }
 
     /// Prints `libgomp: ` and the message.

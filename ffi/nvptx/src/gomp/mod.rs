@@ -3,6 +3,7 @@
 pub mod geometry;
 pub mod image;
 mod libgomp;
+pub mod message;
 pub mod profiling;
 mod release;
 

@@ -21,6 +21,7 @@ pub fn exec(
     dims: Dims,
     queue: Option<&Queue>,
 ) -> Outcome<()> {
+    let _call = (queues.sync.context.observer).kernel_call(kernel, queue.is_none());
     queues.submit(queue, |stream| {
         let (libgomp, queue) = (gomp::get(), queue.unwrap_or(&queues.sync));
         let (context, mut dims) = (&queue.context, kernel.dims.or(dims));

@@ -46,6 +46,7 @@ impl Regions {
 
     /// Runs a region and waits for it.
     pub fn run(&self, region: Region) -> Outcome<()> {
+        let _call = self.context.observer.kernel_call(region.kernel, true);
         let run = || {
             if self.reverse.is_on() {
                 return self.reverse.serve(|stream| self.submit(region, stream));
@@ -65,6 +66,7 @@ impl Regions {
     pub unsafe fn start(&self, region: Region, task: usize) -> Outcome<()> {
         // SAFETY: by this function's contract, and each path below calls this at most once.
         let complete_task = move || unsafe { gomp::get().complete_task(task) };
+        let _call = self.context.observer.nowait_call(region.kernel);
         if self.reverse.is_on() {
             return self.run(region).map(|()| complete_task());
         }

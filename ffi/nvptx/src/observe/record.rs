@@ -1,231 +1,168 @@
-//! What a device has done since it started. The record's size follows the numbers of kernels, queues
-//! and live blocks, and not the length of the run.
+//! What a process has done on a device. The record's size follows the numbers of lines, queues and
+//! live blocks, and not the length of the run.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ffi::CString;
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use offmap::{FiniReport, Map, MapId, Stats};
-use offmap_protocol::{DeviceReport, Trace, Unwaited, Waits, now_ns};
+use offmap::{FiniReport, Map, Stats};
+use offmap_places::Site;
+use offmap_protocol::{DeviceReport, Mapped, Operation, Tally, Unwaited, Waits, now_ns};
 
+use super::blocks::{Block, Blocks, Nowait, by_line};
+use super::patterns::{Remapping, Serialising, Unchanged};
+use super::profile::{Profile, Row};
+use super::timeline::{Timeline, Tracks};
 use crate::engine::Kernel;
-use crate::sys::lock::Mutex;
 
-/// Each device numbers its tracks in a range of its own, which keeps them together in a viewer.
-const TRACKS_PER_DEVICE: u32 = 1 << 16;
-/// The tracks of OpenMP's queues come after those of OpenACC's.
-const FIRST_OPENMP_TRACK: u32 = TRACKS_PER_DEVICE / 2;
-
-/// Timing costs a launch several microseconds. So without a trace, only a kernel's first launches
-/// are all timed, and then one in each stride. A prime stride keeps out of step with loops.
-const ALWAYS_TIMED: u64 = 16;
-const STRIDE: u64 = 31;
-
-/// Which way a copy goes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    Upload,
-    Download,
-    Within,
-}
-
-/// A kernel or a copy that is to be timed.
+/// A kernel or a copy that is to be timed on the device.
 #[derive(Clone, Copy)]
 pub struct Span {
     pub track: u32,
-    work: Work,
-}
-
-#[derive(Clone, Copy)]
-enum Work {
-    /// Its place in `Record::kernels`, and how many launches it stands for.
-    Kernel(usize, u64),
-    Copy(Direction, u64),
-}
-
-struct Block {
-    size: u64,
-    /// Its id in the trace.
-    id: u64,
-    /// The queue and the kernel of the `nowait` region whose arguments it holds. libgomp frees it
-    /// only when the program waits for that region.
-    nowait: Option<(u32, Arc<str>)>,
+    row: Row,
+    bytes: u64,
+    /// How many of the row's operations it stands for; 0 if only the trace wants it.
+    weight: u64,
 }
 
 pub struct Record {
+    pub profile: Profile,
+    pub blocks: Blocks,
     pub waits: Waits,
-    index: u32,
-    /// Each with the number of launches that its `estimated_time_ns` covers so far.
-    kernels: Vec<(offmap_protocol::Kernel, u64)>,
-    kernel_places: HashMap<CString, usize>,
-    copied_bytes: u64,
-    blocks: HashMap<MapId, Block>,
-    trace: Option<&'static Mutex<Trace>>,
-    /// The names of the device's maps and counters in the trace.
-    maps_name: String,
-    counters_name: String,
-    /// Each stream's track, by the stream's name.
-    tracks: HashMap<String, u32>,
-    /// Where each track's last slice ends.
-    track_ends: HashMap<u32, u64>,
-    last_sample: [u64; 3],
+    pub unchanged: Unchanged,
+    remapping: Remapping,
+    pub serialising: Serialising,
+    tracks: Tracks,
+    pub timeline: Option<Timeline>,
 }
 
 impl Record {
-    pub fn new(index: usize, trace: Option<&'static Mutex<Trace>>) -> Self {
+    pub fn new(profile: Profile, timeline: Option<Timeline>) -> Self {
         Self {
+            profile,
+            blocks: Blocks::default(),
             waits: Waits::default(),
-            index: index as u32,
-            kernels: Vec::new(),
-            kernel_places: HashMap::new(),
-            copied_bytes: 0,
-            blocks: HashMap::new(),
-            trace,
-            maps_name: format!("device {index} map"),
-            counters_name: format!("device {index} bytes"),
-            tracks: HashMap::new(),
-            track_ends: HashMap::new(),
-            last_sample: [0; 3],
+            unchanged: Unchanged::default(),
+            remapping: Remapping::default(),
+            serialising: Serialising::default(),
+            tracks: Tracks::default(),
+            timeline,
         }
     }
 
-    /// Counts a launch. `None` means that it is not to be timed.
-    pub fn launch(&mut self, stream: &str, queue: u32, kernel: &Kernel) -> Option<Span> {
-        let place = self.kernel_places.get(&kernel.symbol).copied();
-        let place = place.unwrap_or_else(|| {
-            (self.kernel_places).insert(kernel.symbol.clone(), self.kernels.len());
-            let entry = offmap_protocol::Kernel {
-                name: kernel.label.to_string(),
-                symbol: kernel.symbol.to_string_lossy().into(),
-                ..Default::default()
-            };
-            self.kernels.push((entry, 0));
-            self.kernels.len() - 1
-        });
-        let launches = &mut self.kernels[place].0.launches;
-        *launches += 1;
-        let weight = match launches.saturating_sub(ALWAYS_TIMED) {
-            later if later == 0 || self.trace.is_some() => 1,
-            later if later.is_multiple_of(STRIDE) => STRIDE,
-            _ => 0,
-        };
-        let work = Work::Kernel(place, weight);
-        let span = self.submit(stream, queue, Some(&kernel.label), work);
-        (weight > 0).then_some(span)
-    }
-
-    pub fn copy(&mut self, stream: &str, queue: u32, direction: Direction, bytes: u64) -> Span {
-        // The device counts the other two directions itself.
-        if direction == Direction::Within {
-            self.copied_bytes += bytes;
-        }
-        self.submit(stream, queue, None, Work::Copy(direction, bytes))
-    }
-
-    fn submit(&mut self, stream: &str, queue: u32, kernel: Option<&Arc<str>>, work: Work) -> Span {
+    /// Notes that the operation which `row` has just counted goes to a stream, which is OpenACC's
+    /// `queue` unless that is 0. Returns a span if it is to be timed there.
+    pub fn submit(
+        &mut self,
+        row: Row,
+        (stream, queue): (&str, u32),
+        kernel: Option<&Kernel>,
+        bytes: u64,
+    ) -> Option<Span> {
         if queue != 0 {
-            self.waits.submit(queue, kernel);
+            self.waits.submit(queue, kernel.map(|kernel| &kernel.label));
         }
-        let track = self.tracks.get(stream).copied();
-        let track = track.unwrap_or_else(|| self.add_track(stream));
-        Span { track, work }
-    }
-
-    /// A stream's name ends in its number, if it has one. So a stream keeps its track when
-    /// the device is started again.
-    fn add_track(&mut self, stream: &str) -> u32 {
-        let number = stream.rsplit(' ').next().and_then(|last| last.parse().ok());
-        let first = match stream.starts_with("OpenMP") {
-            true => FIRST_OPENMP_TRACK,
-            false => 1,
-        };
-        let track = self.index * TRACKS_PER_DEVICE + first + number.unwrap_or(0);
-        self.tracks.insert(stream.into(), track);
-        if let Some(trace) = self.trace {
-            match self.index {
-                0 => trace.lock().name_track(track, stream),
-                index => trace
-                    .lock()
-                    .name_track(track, &format!("device {index}, {stream}")),
+        if queue == 0 || self.profile.operation(row) != Operation::Download {
+            for download in self.serialising.next(queue) {
+                self.profile.counts(download).tally.serialising += 1;
             }
         }
-        track
+        let weight = match (kernel, queue, &self.timeline) {
+            // The call of a synchronous copy lasts as long as the copy.
+            (None, 0, _) => 0,
+            (.., Some(_)) => 1,
+            (.., None) => self.profile.sample_weight(row),
+        };
+        (weight > 0 || self.timeline.is_some()).then(|| {
+            let (track, is_new) = self.tracks.of(stream);
+            if let (Some(timeline), true) = (&self.timeline, is_new) {
+                timeline.name_track(track, stream);
+            }
+            Span {
+                track,
+                row,
+                bytes,
+                weight,
+            }
+        })
     }
 
     /// `span` ran on the device during `time`.
     pub fn timed(&mut self, span: Span, time: Range<u64>) {
-        if let Work::Kernel(place, weight) = span.work {
-            let (kernel, covered) = &mut self.kernels[place];
+        if span.weight > 0 {
             let ns = time.end.saturating_sub(time.start);
-            kernel.timed_launches += 1;
-            kernel.device_time_ns += ns;
-            kernel.estimated_time_ns += ns * weight;
-            *covered += weight;
+            self.profile.counts(span.row).add_sample(ns, span.weight);
         }
-        let Some(trace) = self.trace else { return };
-        // Rounding, or two threads on one queue, must not make a track's slices overlap.
-        let end = self.track_ends.entry(span.track).or_default();
-        let start = time.start.max(*end);
-        *end = time.end.max(start);
-        let (mut trace, time) = (trace.lock(), start..*end);
-        match span.work {
-            Work::Kernel(place, _) => {
-                trace.slice(span.track, "kernel", &self.kernels[place].0.name, time, &[]);
-            }
-            Work::Copy(direction, bytes) => {
-                let name = match direction {
-                    Direction::Upload => "upload",
-                    Direction::Download => "download",
-                    Direction::Within => "copy",
-                };
-                trace.slice(span.track, name, name, time, &[("bytes", bytes)]);
-            }
+        if let Some(timeline) = &mut self.timeline {
+            timeline.work(&self.profile, span.row, span.track, span.bytes, time);
         }
     }
 
-    pub fn alloc(&mut self, map: Map) {
+    pub fn wait(&mut self, queue: u32) {
+        self.waits.wait(queue);
+        drop(self.serialising.next(0));
+    }
+
+    pub fn alloc(&mut self, map: Map, site: Site) {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let (size, id, nowait) = (map.size, NEXT_ID.fetch_add(1, Relaxed), None);
-        self.blocks.insert(map.id, Block { size, id, nowait });
-        if let Some(trace) = self.trace {
-            let args = [("bytes", size), ("address", map.address)];
-            trace
-                .lock()
-                .begin_life(&self.maps_name, id, now_ns(), &args);
+        let mut block = Block {
+            size: map.size,
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            call: site,
+            map: Tally::one(map.size),
+            ..Block::default()
+        };
+        block.map.remapped = self.remapping.map(site, map.size).into();
+        let row = self.profile.row(site, Operation::Map, Site::UNKNOWN);
+        self.profile.counts(row).tally.add(block.map);
+        if let Some(timeline) = &mut self.timeline {
+            timeline.begin_block(block.id, site, map.address, map.size);
+        }
+        self.blocks.0.insert(map.address, block);
+    }
+
+    /// Forgets the block that was allocated last, if the call at `site` allocated it.
+    pub fn forget_newest_block(&mut self, site: Site) {
+        let newest = self.blocks.0.iter().max_by_key(|(_, block)| block.id);
+        if let Some((&address, _)) = newest.filter(|(_, block)| block.call == site) {
+            self.free(address);
         }
     }
 
-    pub fn free(&mut self, map: Map) {
-        if let (Some(block), Some(trace)) = (self.blocks.remove(&map.id), self.trace) {
-            trace
-                .lock()
-                .end_life(&self.maps_name, block.id, now_ns(), &[]);
+    pub fn free(&mut self, address: u64) {
+        if let Some(block) = self.blocks.0.remove(&address) {
+            self.remapping.free(block.call, block.size);
+            (self.timeline.iter()).for_each(|timeline| timeline.end_block(block.id, &[]));
         }
     }
 
-    pub fn nowait(&mut self, arguments: Map, queue: u32, kernel: &Kernel) {
-        if let Some(block) = self.blocks.get_mut(&arguments.id) {
-            block.nowait = Some((queue, kernel.label.clone()));
-        }
+    /// A `nowait` region has started with its arguments at `variables`. libgomp mapped its data
+    /// from whichever call ran its task, so the counts for that move to the region's own line.
+    pub fn nowait(&mut self, variables: u64, nowait: Nowait) {
+        let Some(block) = self.blocks.holding(variables) else {
+            return;
+        };
+        let mut move_tally = |tally, operation, mapped_at: fn(Site) -> Site| {
+            let sites = [block.call, nowait.site];
+            let [from, to] = sites.map(|site| self.profile.row(site, operation, mapped_at(site)));
+            self.profile.counters.move_tally(tally, from, to);
+        };
+        move_tally(block.map, Operation::Map, |_| Site::UNKNOWN);
+        move_tally(block.uploads, Operation::Upload, |site| site);
+        block.nowait = Some(nowait);
     }
 
+    /// Keeps the device's accounts for the case that the process is killed, and for the trace.
     pub fn sample(&mut self, stats: &Stats) {
-        let sample = [stats.live_bytes, stats.pending_bytes, stats.cached_bytes];
-        if let Some(trace) = self.trace
-            && std::mem::replace(&mut self.last_sample, sample) != sample
-        {
-            let [live, pending, cached] = sample;
-            let values = [("live", live), ("pending", pending), ("cached", cached)];
-            trace
-                .lock()
-                .counters(&self.counters_name, now_ns(), &values);
-        }
+        let totals = self.profile.counters.totals();
+        (totals.allocations, totals.cache_hits) = (stats.allocations, stats.cache_hits);
+        totals.peak_live_bytes = stats.peak_live_bytes;
+        totals.peak_reserved_bytes = stats.peak_reserved_bytes;
+        (self.timeline.iter_mut()).for_each(|timeline| timeline.sample(stats));
     }
 
-    /// Adds the record of a device that has ended to its report. Unless fini was clean, frees may
-    /// still be queued, so no block is reported as never freed.
+    /// Brings the report of a device that has ended up to date. Unless fini was clean, frees may
+    /// have been dropped with their callbacks, so nothing is called a leak.
     pub fn add_to(
         &mut self,
         device: &mut DeviceReport,
@@ -233,41 +170,37 @@ impl Record {
         fini: &FiniReport,
         is_clean: bool,
     ) {
-        let mut blocks: Vec<_> = self.blocks.drain().map(|(_, block)| block).collect();
+        let mut blocks: Vec<_> = std::mem::take(&mut self.blocks.0).into_values().collect();
         blocks.sort_unstable_by_key(|block| block.id);
-        if let Some(trace) = self.trace {
-            let (mut trace, now) = (trace.lock(), now_ns());
-            for block in &blocks {
-                trace.end_life(&self.maps_name, block.id, now, &[("never_freed", 1)]);
-            }
+        if let Some(timeline) = &self.timeline {
+            (blocks.iter()).for_each(|block| timeline.end_block(block.id, &[("never_freed", 1)]));
         }
-        device.unwaited.extend(self.waits.unwaited());
-        device.unwaited.extend(unwaited_regions(&blocks));
-        if is_clean {
+        let waits = std::mem::take(&mut self.waits);
+        // A program that libgomp has ended had no chance to wait or to free.
+        if !device.was_aborted() {
+            device.unwaited.extend(waits.unwaited());
+            device.unwaited.extend(unwaited_regions(&blocks));
+        }
+        if is_clean && !device.was_aborted() {
             let unfreed = blocks.iter().filter(|block| block.nowait.is_none());
-            device.unfreed.add(unfreed.map(|block| block.size));
+            device.unfreed.add(unfreed.clone().map(|block| block.size));
+            let earlier = std::mem::take(&mut device.unfreed.lines).into_iter();
+            device.unfreed.lines = Mapped::merge(earlier.chain(by_line(unfreed)));
         }
-
-        let extrapolate = |(kernel, covered): &(offmap_protocol::Kernel, u64)| {
-            let total = u128::from(kernel.estimated_time_ns) * u128::from(kernel.launches);
-            offmap_protocol::Kernel {
-                estimated_time_ns: (total / u128::from(*covered).max(1)) as u64,
-                ..kernel.clone()
-            }
-        };
-        device.add_kernels(&self.kernels.iter().map(extrapolate).collect::<Vec<_>>());
-        device.copied_bytes += self.copied_bytes;
         device.add_life(stats, fini);
+        let counters = &mut self.profile.counters;
+        (counters.totals().allocations, counters.totals().cache_hits) = (0, 0);
+        counters.fill(device, now_ns(), &offmap_places::resolve);
     }
 }
 
 /// The `nowait` regions of `blocks`, which are in order of allocation, by queue.
 fn unwaited_regions(blocks: &[Block]) -> impl Iterator<Item = Unwaited> {
     let mut queues = BTreeMap::<u32, Unwaited>::new();
-    for (queue, kernel) in blocks.iter().filter_map(|block| block.nowait.as_ref()) {
-        let entry = queues.entry(*queue).or_default();
-        (entry.queue, entry.openmp) = (*queue, true);
-        entry.kernel = Some(kernel.to_string());
+    for nowait in blocks.iter().filter_map(|block| block.nowait.as_ref()) {
+        let entry = queues.entry(nowait.queue).or_default();
+        (entry.queue, entry.openmp) = (nowait.queue, true);
+        entry.kernel = Some(nowait.kernel.to_string());
         entry.operations += 1;
     }
     queues.into_values()

@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use offmap::Operation;
 use offmap::backend::cuda::driver::Handle;
+use offmap::{Operation, Stream};
 use offmap_protocol::now_ns;
 
 use super::record::{Record, Span};
@@ -134,6 +134,21 @@ impl EventTimer {
         }
     }
 
+    /// Times what `submit` gives to `stream`, which may be several operations.
+    pub fn around<T>(
+        &self,
+        stream: &Stream,
+        span: Span,
+        submit: impl FnOnce() -> offmap::Result<T>,
+    ) -> offmap::Result<T> {
+        let running = self.start(&mut stream.begin()?, span);
+        let submitted = submit();
+        // A copy that blocked must leave its stream idle, as it does when nobody is watching.
+        let end = (!stream.is_known_idle()).then(|| stream.begin().ok());
+        self.stop(end.flatten().as_mut(), running);
+        submitted
+    }
+
     fn stamp(&self, operation: &Operation) -> Option<Stamp> {
         let (gpu, spare) = (self.engine.gpu()?, self.events.lock().spare.pop());
         let event = spare.or_else(|| {
@@ -147,7 +162,19 @@ impl EventTimer {
         Some(Stamp { event, ns })
     }
 
-    /// Records the time of all work that has finished.
+    /// Records the time of all work that has finished, unless another thread is doing that.
+    pub fn read_ready(&self) {
+        if let Some(gpu) = self
+            .engine
+            .gpu()
+            .filter(|_| !self.reading.swap(true, Acquire))
+        {
+            self.read_all(gpu);
+            self.reading.store(false, Release);
+        }
+    }
+
+    /// Like [`Self::read_ready`], for fini.
     pub fn read_finished(&self) {
         if let Some(gpu) = self.begin_last_reading() {
             self.read_all(gpu);
@@ -179,7 +206,10 @@ impl EventTimer {
     }
 
     fn read_all(&self, gpu: &Gpu) {
-        let tracks: Vec<_> = self.events.lock().unread.keys().copied().collect();
+        let events = self.events.lock();
+        let unread = events.unread.iter().filter(|(_, spans)| !spans.is_empty());
+        let tracks: Vec<_> = unread.map(|(&track, _)| track).collect();
+        drop(events);
         for track in tracks {
             self.read(gpu, track);
         }

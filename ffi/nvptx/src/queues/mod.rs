@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use offmap::Stream;
+use offmap_protocol::Operation;
 
 use self::omp_streams::OmpStreams;
 pub use self::queue::Queue;
@@ -68,6 +69,7 @@ impl Queues {
         let busy: Vec<_> = (self.list.lock().iter())
             .flat_map(|q| q.if_busy())
             .collect();
+        let _call = (!busy.is_empty()).then(|| self.context.observer.call(Operation::Wait));
         Ok(busy.iter().try_for_each(|stream| stream.synchronize())?)
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use offmap::Stream;
+use offmap_protocol::queue_letters;
 
 use crate::context::Context;
 use crate::sys::lock::Mutex;
@@ -39,7 +40,8 @@ impl OmpStreams {
         }
         drop(list);
         let number = self.made.fetch_add(1, Ordering::Relaxed) + 1;
-        let stream = context.create_stream(format!("OpenMP queue {number}"), false)?;
+        let name = format!("OpenMP queue {}", queue_letters(number));
+        let stream = context.create_stream(name, false)?;
         let lease = Arc::new(OmpStream { number, stream });
         self.list.lock().push(lease.clone());
         Ok(lease)

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use offmap::Stream;
 use offmap::backend::RawStream;
+use offmap_protocol::{Operation, queue_letters};
 
 use super::arguments::Arguments;
 use crate::context::{Context, stream_options};
@@ -27,7 +28,7 @@ pub struct Queue {
 }
 
 pub fn name(number: u32) -> String {
-    format!("queue {number}")
+    format!("queue {}", queue_letters(number))
 }
 
 impl Queue {
@@ -74,6 +75,7 @@ impl Queue {
     pub fn poll(&self) -> Outcome<bool> {
         let is_idle = self.context.device.poll(&self.stream().ticket());
         if is_idle != Ok(false) {
+            let _call = self.context.observer.call(Operation::Wait);
             self.context.observer.wait(self.number);
         }
         match self.context.fail_on_fault(is_idle) {
@@ -84,6 +86,7 @@ impl Queue {
 
     pub fn wait(&self) -> Outcome<()> {
         let (device, stream) = (&self.context.device, self.stream());
+        let _call = self.context.observer.call(Operation::Wait);
         self.context.observer.wait(self.number);
         let waited = stream.synchronize().and_then(|()| device.give_way());
         self.context.fail_on_fault(waited)
