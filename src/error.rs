@@ -10,10 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// The request does not fit, even after collecting, waiting and trimming.
-    #[error(
-        "out of device memory: {requested} bytes requested, {live} live, {pending} awaiting \
-         completion, {cached} cached, {free} free on the device; release maps or ask for less"
-    )]
+    #[error("out of device memory: {message}")]
     #[non_exhaustive]
     OutOfMemory {
         /// Bytes asked for.
@@ -26,6 +23,8 @@ pub enum Error {
         cached: u64,
         /// Bytes that the driver reports free.
         free: u64,
+        /// Who asked, who holds the memory, and which settings would help.
+        message: String,
     },
 
     /// The map was released, or belongs to another device.

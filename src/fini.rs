@@ -308,11 +308,14 @@ impl FiniState {
         let allocator = &self.collector.allocator;
         // SAFETY: all work has completed, and `close` has closed and emptied both gates.
         unsafe { self.streams.destroy_all() };
-        for segment in allocator.segments.take_all_segments() {
-            // SAFETY: no work is left, and with the gates closed none can name a map again.
-            let _ = unsafe { backend.free(segment.address, segment.size) };
+        let [device, spill, staging] = allocator.all_segments();
+        // SAFETY: no work is left, and with the gates closed none can name a map again.
+        unsafe {
+            device.free_all(backend);
+            spill.free_all(backend);
         }
-        match allocator.staging.free_idle(backend) {
+        while staging.free_idle(backend, u64::MAX).is_err() {}
+        match staging.reserved() == 0 {
             // SAFETY: with the gates closed, this is the last call.
             true => unsafe { backend.close() },
             false => self.closes_late.store(true, Ordering::Release),
@@ -324,10 +327,9 @@ impl Drop for FiniState {
     fn drop(&mut self) {
         // A download holds its device, so none is left.
         if self.closes_late.load(Ordering::Acquire) {
-            self.collector
-                .allocator
-                .staging
-                .free_idle(&*self.streams.guarded.backend);
+            let staging = &self.collector.allocator.staging.segments;
+            // SAFETY: no chunk is left, and nothing can take one any more.
+            unsafe { staging.free_all(&*self.streams.guarded.backend) };
             // SAFETY: nothing else refers to the back end any more.
             unsafe { self.streams.guarded.backend.close() };
         }

@@ -56,7 +56,7 @@ pub use api::view::{Address, View, ViewMut};
 pub use bytemuck::Pod;
 #[doc(hidden)]
 pub use config::parse;
-pub use config::{Config, FiniPolicy};
+pub use config::{Config, FiniPolicy, MemoryLimit};
 pub use error::{BusyStream, Error, Result};
 pub use fini::FiniReport;
 pub use memory::{Map, MapId, MapInfo};

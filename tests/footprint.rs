@@ -7,7 +7,7 @@ mod support;
 use std::fmt::Debug;
 use std::ops::Range;
 
-use offmap::{Config, Device, Map};
+use offmap::{Config, Device, FiniPolicy, Map};
 use support::{GIB, MIB, Random, Stepped};
 
 /// Replaces the map in a random slot at each step, so lifetimes are random.
@@ -149,16 +149,36 @@ fn a_program_that_repeats_a_trace_of_mixed_sizes_gets_warm() {
 }
 
 #[test]
-fn sizes_that_shrink_reuse_the_cache_while_the_device_is_too_busy_to_take_it_back() {
+fn sizes_that_keep_changing_on_a_busy_device_stay_within_the_cache_limit() {
     let backend = Stepped::new(80 * GIB);
     let device = backend.open(Config::default());
-    let stream = device.create_stream().unwrap();
-    backend.read(&stream, device.alloc(1).unwrap()).unwrap();
-    for size in [1000, 600, 350, 200, 120, 70] {
+    let (stream, busy) = (device.create_stream().unwrap(), device.alloc(1).unwrap());
+    for size in (100..1000).step_by(4) {
+        backend.read(&stream, busy).unwrap();
         device
             .release(device.alloc(size * MIB).unwrap().id)
             .unwrap();
     }
-    assert_eq!(backend.counts().frees, 0);
-    assert_within_bound(&device, "busy");
+    assert!(device.stats().peak_reserved_bytes <= 10 * GIB + 1002 * MIB);
+    backend.assert_no_misuse();
+}
+
+#[test]
+fn growing_costs_a_few_driver_calls_however_many_streams_are_busy() {
+    let calls_per_map = |count: u64| {
+        let backend = Stepped::new(4096 * GIB);
+        let device = backend.open(Config::default());
+        let streams: Vec<_> = (0..count)
+            .map(|_| device.create_stream().unwrap())
+            .collect();
+        for stream in &streams {
+            let map = stream.alloc(20 * MIB).unwrap();
+            backend.read(stream, map).unwrap();
+            stream.release(map.id).unwrap();
+        }
+        let calls = backend.counts().calls;
+        device.fini(FiniPolicy::Abandon);
+        calls / count
+    };
+    assert!(calls_per_map(2000) < 2 * calls_per_map(200));
 }

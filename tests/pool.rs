@@ -154,8 +154,10 @@ fn out_of_memory_gives_the_accounts_without_waiting_for_work_that_cannot_help() 
     let busy = stream.alloc(512 * KIB).unwrap();
     let _kernel = stall(&stream, &[busy]);
     stream.release(busy.id).unwrap();
-    let expected = "out of device memory: 31457280 bytes requested, 104857600 live, 524288 awaiting \
-                    completion, 1572864 cached, 27262976 free on the device; release maps or ask for less";
+    let expected = "out of device memory: the program asked for 30.0 MiB on the host device. Of the \
+                    device's 128.0 MiB, this process holds 102.0 MiB (100.0 MiB in use), other \
+                    processes and the driver hold 0 B, and 26.0 MiB is free. To make room, release \
+                    memory, or use host memory with a --spill (OFFMAP_SPILL) of over 30.0 MiB";
     assert_eq!(device.alloc(30 * MIB).unwrap_err().to_string(), expected);
     for size in [128 * MIB + 1, u64::MAX - 256, u64::MAX] {
         assert!(matches!(stream.alloc(size), Err(Error::OutOfMemory { .. })));

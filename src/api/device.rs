@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::inner::DeviceInner;
 use super::stats::Stats;
+use crate::collect::Request;
 use crate::config::{Config, FiniPolicy};
 use crate::error::{Error, Result};
 use crate::fini::FiniReport;
@@ -12,7 +13,7 @@ use crate::hal::cuda::Cuda;
 use crate::hal::host::{self, Host};
 use crate::hal::{Backend, DevicePtr};
 use crate::memory::{Map, MapId, MapInfo};
-use crate::sys::sync::Arc;
+use crate::sys::sync::{Arc, Ordering};
 use crate::track::Ticket;
 
 /// Device memory with its streams. Clones share one device.
@@ -80,16 +81,17 @@ impl Device {
     /// Allocates a map whose uses will all be named, in copies and [operations](crate::Operation).
     /// Its contents are unspecified. [`Stream::alloc`](crate::Stream::alloc) is faster when the first use is known.
     ///
-    /// Short of memory, it collects, waits for released maps, trims and tries again before it fails.
+    /// Short of memory, it collects, waits for released maps, trims, gives other processes a moment to
+    /// do the same, and [spills](Config::spill) if it may, before it fails.
     pub fn alloc(&self, bytes: u64) -> Result<Map> {
-        self.inner().collector.alloc(bytes, true)
+        self.inner().collector.alloc(Request::new(bytes), true)
     }
 
     /// Allocates a map that any stream may use without saying so. Its release waits for everything
     /// submitted to the device until then, so one slow stream delays its reuse. An
     /// [operation](crate::Operation) counts as submitted once it has been finished or dropped.
     pub fn alloc_untracked(&self, bytes: u64) -> Result<Map> {
-        self.inner().collector.alloc(bytes, false)
+        self.inner().collector.alloc(Request::new(bytes), false)
     }
 
     /// Releases a map without waiting. Its memory is reused once its uses have completed. After
@@ -112,7 +114,7 @@ impl Device {
     /// Whether `address` lies in memory that the pool holds, be it in a map or not. With
     /// [`find_untracked`](Self::find_untracked), this tells a freed address from a foreign one.
     pub fn owns(&self, address: DevicePtr) -> bool {
-        self.inner().allocator.segments.owns(address)
+        self.inner().allocator.pools.owns(address)
     }
 
     /// Whether a ticket's work has completed. If so, it has the effects of a [wait](Self::wait).
@@ -168,7 +170,9 @@ impl Device {
             .guarded
             .call(|backend| backend.flush_output())?;
         inner.transfers.downloads.complete_finished()?;
-        self.collect()
+        self.collect()?;
+        inner.allocator.free_overdue();
+        Ok(())
     }
 
     /// Reclaims the maps and runs the callbacks whose work has completed. It never waits, and is
@@ -178,7 +182,7 @@ impl Device {
     }
 
     /// Gives cached memory back to the driver until at most `keep` bytes are left, as far as whole
-    /// segments allow. Where the driver's free waits for the device, so does this.
+    /// segments allow. Unused staging memory is trimmed likewise. Where the driver's free waits for the device, so does this.
     pub fn trim(&self, keep: u64) -> Result<()> {
         self.inner().collector.trim(keep)
     }
@@ -187,33 +191,29 @@ impl Device {
     /// trims to the limit. That happens in the background anyway; call this before another library
     /// needs the memory.
     pub fn give_way(&self) -> Result<()> {
-        let inner = self.inner();
-        if !inner.allocator.segments.is_over_limit() {
-            return Ok(());
-        }
-        inner.collector.collect()?;
-        if inner.allocator.segments.pending() > 0 {
-            inner
-                .streams
-                .wait_for(&inner.streams.tickets_for_all_work())?;
-        }
-        inner.collector.trim(inner.allocator.segments.cache_limit)
+        self.inner().collector.give_way()
     }
 
     /// The size of the device's memory in bytes.
     pub fn total_memory(&self) -> u64 {
-        self.inner().allocator.segments.capacity
+        self.inner().allocator.pools.limits.capacity
     }
 
-    /// The bytes that the driver has free, and those that the pool holds for no live map.
+    /// The size of the largest map that the device has room for, within the
+    /// [memory limit](Config::memory_limit) and without spilling. Smaller maps may also fit in gaps
+    /// that this does not count.
     pub fn available_memory(&self) -> Result<u64> {
-        let stats = self.stats();
-        let free = self
-            .inner()
-            .streams
-            .guarded
-            .call(|backend| backend.free_memory())?;
-        Ok(free.saturating_add(stats.cached_bytes + stats.pending_bytes))
+        // After a fault or fini, the call below reports it.
+        let (inner, _) = (self.inner(), self.collect());
+        inner.allocator.pools.available(&inner.streams.guarded)
+    }
+
+    /// Makes maps [spill](Config::spill) early enough to leave at least `bytes` on the device for
+    /// [resident](crate::Stream::alloc_resident) ones. The largest figure given holds, up to half of
+    /// the device or of its memory limit.
+    pub fn keep_room(&self, bytes: u64) {
+        let limits = &self.inner().allocator.pools.limits;
+        (limits.resident_room).fetch_max(bytes.min(limits.device / 2), Ordering::Relaxed);
     }
 
     /// Collects, and returns the accounts.

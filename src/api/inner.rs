@@ -28,7 +28,7 @@ impl DeviceInner {
     pub fn new(backend: Box<dyn Backend>, config: Config) -> Result<Self> {
         let streams = Arc::new(Streams::new(backend));
         let allocator = Arc::new(Allocator::new(streams.clone(), &config)?);
-        let collector = Arc::new(Collector::new(allocator.clone()));
+        let collector = Arc::new(Collector::new(allocator.clone(), &config));
         let transfers = Arc::new(Transfers::new(streams.clone(), &config));
         Ok(Self {
             fini: FiniState::new(collector.clone(), transfers.clone()),
@@ -56,6 +56,7 @@ impl DeviceInner {
         (self.streams.guarded).call(|backend| backend.flush_output())?;
         self.transfers.downloads.complete_finished()?;
         self.collector.finish_pending(&ticket.timeline);
+        self.allocator.free_overdue();
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::device::Device;
 use super::inner::DeviceInner;
+use crate::collect::Request;
 use crate::error::{Error, Result};
 use crate::hal::RawStream;
 use crate::memory::{Map, MapId};
@@ -124,7 +125,19 @@ impl Stream {
     /// Allocates a map for use on this stream, where it may take over a block that earlier work
     /// still uses. Operations on other streams that name the map are ordered after that work.
     pub fn alloc(&self, bytes: u64) -> Result<Map> {
-        self.inner().collector.alloc_on(&self.timeline, bytes)
+        self.inner()
+            .collector
+            .alloc_on(&self.timeline, Request::new(bytes))
+    }
+
+    /// Like [`alloc`](Self::alloc), for a map that must be in the device's own memory and so never
+    /// [spills](crate::Config::spill). `purpose` names it if it does not fit, as in "a kernel's stacks".
+    pub fn alloc_resident(&self, bytes: u64, purpose: &'static str) -> Result<Map> {
+        let request = Request {
+            resident_for: Some(purpose),
+            ..Request::new(bytes)
+        };
+        self.inner().collector.alloc_on(&self.timeline, request)
     }
 
     /// Releases a map without waiting. Its memory is reused after its named uses, and after all

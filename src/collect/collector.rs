@@ -1,10 +1,13 @@
 //! One collection, and the calls that set one off.
 
+use std::time::Instant;
+
 use super::callbacks::Callbacks;
 use super::worker::Worker;
+use crate::config::Config;
 use crate::error::Result;
 use crate::memory::{Allocator, MapId, MapInfo, OverLimit};
-use crate::sys::sync::Arc;
+use crate::sys::sync::{Arc, AtomicBool, AtomicU64, Mutex};
 use crate::track::{Streams, Ticket, Timeline};
 
 /// What one collection did.
@@ -19,14 +22,27 @@ pub(crate) struct Collector {
     pub allocator: Arc<Allocator>,
     pub callbacks: Callbacks,
     pub worker: Worker,
+    /// What messages call the device.
+    pub(super) name: String,
+    /// The bytes that the pool may grow by before the streams are polled again.
+    pub(super) growth_credit: AtomicU64,
+    /// Whether holding the host back has timed out for the blocks that now wait in shared segments.
+    pub(super) has_held_back: AtomicBool,
+    /// When an allocation last gave up on other processes.
+    pub(super) last_refusal: Mutex<Option<Instant>>,
 }
 
 impl Collector {
-    pub fn new(allocator: Arc<Allocator>) -> Self {
+    pub fn new(allocator: Arc<Allocator>, config: &Config) -> Self {
+        let unnamed = || format!("the {} device", allocator.streams.guarded.backend.name());
         Self {
             streams: allocator.streams.clone(),
             callbacks: Callbacks::default(),
-            worker: Worker::new(allocator.clone()),
+            worker: Worker::new(allocator.clone(), config.cache_timeout),
+            name: config.name.clone().unwrap_or_else(unnamed),
+            growth_credit: AtomicU64::new(0),
+            has_held_back: AtomicBool::new(false),
+            last_refusal: Mutex::default(),
             allocator,
         }
     }
@@ -59,11 +75,49 @@ impl Collector {
         Ok(())
     }
 
-    /// Gives back at once what it can of the excess, and leaves the rest to the thread.
+    /// Called after a release. Gives back at once what it can of the memory over the cache limit, and
+    /// leaves the rest to the thread.
     pub fn trim_if(&self, OverLimit(is_over): OverLimit) {
         if is_over && !self.worker.is_trimming() && self.allocator.trim_to_limit() == Ok(false) {
             self.worker.trim_to_limit();
         }
+        self.worker.start_decay();
+    }
+
+    /// Waits until segments can be given back, and does so until `keep` bytes of the device's memory
+    /// are cached. Host memory is trimmed to the same figure.
+    pub fn trim(&self, keep: u64) -> Result<()> {
+        self.collect()?;
+        let all = self.allocator.all_segments();
+        if all
+            .iter()
+            .any(|segments| segments.cached() > keep && segments.idle() > 0)
+        {
+            if self.streams.guarded.backend.free_waits() {
+                self.streams
+                    .wait_for(&self.streams.tickets_for_all_work())?;
+                self.collect()?;
+            }
+            for segments in all {
+                (self.allocator).free_idle(segments, segments.cached().saturating_sub(keep))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// If more than the cache limit is unused, waits for the device and trims to the limit.
+    pub fn give_way(&self) -> Result<()> {
+        if self.allocator.pools.is_over_limit() && !self.allocator.trim_to_limit()? {
+            self.streams
+                .wait_for(&self.streams.tickets_for_all_work())?;
+            self.collect()?;
+            let device = &self.allocator.pools.device;
+            let over = device
+                .idle()
+                .saturating_sub(self.allocator.pools.cache_limit());
+            self.allocator.free_idle(device, over)?;
+        }
+        Ok(())
     }
 
     /// Collects, and then shows `visit` every map that is live or active, with the tickets that it

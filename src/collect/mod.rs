@@ -5,6 +5,8 @@
 mod alloc;
 mod callbacks;
 mod collector;
+mod shortage;
 mod worker;
 
+pub(crate) use self::alloc::Request;
 pub(crate) use self::collector::Collector;

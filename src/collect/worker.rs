@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::TryRecvError;
 
 use crate::error::{Error, Result};
-use crate::memory::Allocator;
+use crate::memory::{Allocator, TICKS_PER_TIMEOUT};
 use crate::sys::channel::{Receiver, Sender, channel};
 use crate::sys::deadline::back_off;
 use crate::sys::sync::{Arc, AtomicBool, Mutex, Ordering, ThreadId, run_callback};
@@ -17,6 +17,8 @@ use crate::track::{GuardedBackend, Ticket};
 const STACK_BYTES: usize = 8 << 20;
 /// How often it looks whether memory over the cache limit can be given back.
 const TRIM_PERIOD: Duration = Duration::from_millis(5);
+/// This keeps the time of the next tick from overflowing, whatever the setting.
+const MAX_TICK_PERIOD: Duration = Duration::from_secs(1 << 30);
 /// For this long after the last request or delivery, it polls without sleeping.
 const EAGER: Duration = Duration::from_millis(10);
 
@@ -27,6 +29,7 @@ type Notify = ManuallyDrop<Callback>;
 enum Request {
     Notify(Ticket, Notify),
     Trim,
+    Decay,
 }
 
 struct Running {
@@ -42,6 +45,9 @@ struct Shared {
     /// Set while the thread runs.
     thread: Mutex<Option<ThreadId>>,
     is_trimming: AtomicBool,
+    is_decaying: AtomicBool,
+    /// The time between two ticks of the decay, or `None` if the cache does not decay.
+    tick_period: Option<Duration>,
 }
 
 pub(crate) struct Worker {
@@ -50,13 +56,17 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn new(allocator: Arc<Allocator>) -> Self {
+    pub fn new(allocator: Arc<Allocator>, cache_timeout: Option<Duration>) -> Self {
+        let period =
+            |timeout: Duration| (timeout / TICKS_PER_TIMEOUT).clamp(TRIM_PERIOD, MAX_TICK_PERIOD);
         Self {
             running: Mutex::default(),
             shared: Arc::new(Shared {
                 allocator,
                 thread: Mutex::default(),
                 is_trimming: AtomicBool::new(false),
+                is_decaying: AtomicBool::new(false),
+                tick_period: cache_timeout.map(period),
             }),
         }
     }
@@ -75,9 +85,20 @@ impl Worker {
 
     /// Has the thread keep trying to give back the memory that is over the cache limit.
     pub fn trim_to_limit(&self) {
-        let is_trimming = &self.shared.is_trimming;
-        if !is_trimming.swap(true, Ordering::SeqCst) && self.send(Request::Trim).is_err() {
-            is_trimming.store(false, Ordering::SeqCst);
+        self.request_once(&self.shared.is_trimming, Request::Trim);
+    }
+
+    /// Has the thread age the cache until no unused memory is left.
+    #[inline]
+    pub fn start_decay(&self) {
+        if self.shared.tick_period.is_some() && !self.shared.is_decaying.load(Ordering::SeqCst) {
+            self.request_once(&self.shared.is_decaying, Request::Decay);
+        }
+    }
+
+    fn request_once(&self, is_requested: &AtomicBool, request: Request) {
+        if !is_requested.swap(true, Ordering::SeqCst) && self.send(request).is_err() {
+            is_requested.store(false, Ordering::SeqCst);
         }
     }
 
@@ -135,10 +156,11 @@ fn start(shared: Arc<Shared>) -> Result<Running> {
 fn serve(shared: &Shared, inbox: &Receiver<Request>) {
     let mut watched = Watched::default();
     let mut last_activity = Instant::now();
-    let mut next_trim: Option<Instant> = None;
+    let (mut next_trim, mut next_tick) = (None::<Instant>, None::<Instant>);
+    let after = |period: Option<Duration>| period.map(|period| Instant::now() + period);
     loop {
         let quiet = last_activity.elapsed();
-        let request = match next_trim {
+        let request = match next_trim.into_iter().chain(next_tick).min() {
             _ if !watched.is_empty() && quiet < EAGER => {
                 std::thread::yield_now();
                 inbox.try_receive()
@@ -157,7 +179,8 @@ fn serve(shared: &Shared, inbox: &Receiver<Request>) {
             last_activity = Instant::now();
             match request {
                 Request::Notify(ticket, callback) => watched.add(ticket, callback),
-                Request::Trim => next_trim = Some(last_activity + TRIM_PERIOD),
+                Request::Trim => next_trim = after(Some(TRIM_PERIOD)),
+                Request::Decay => next_tick = after(shared.tick_period),
             }
         }
         if watched.deliver(&shared.allocator.streams.guarded) {
@@ -171,9 +194,33 @@ fn serve(shared: &Shared, inbox: &Receiver<Request>) {
             shared.is_trimming.store(false, Ordering::SeqCst);
             let again = shared.allocator.trim_to_limit() == Ok(false);
             shared.is_trimming.fetch_or(again, Ordering::SeqCst);
-            next_trim = again.then(|| Instant::now() + TRIM_PERIOD);
+            next_trim = after(again.then_some(TRIM_PERIOD));
+        }
+        if next_tick.is_some_and(|time| time <= Instant::now()) {
+            let is_working = tick(&shared.allocator);
+            shared.is_decaying.store(false, Ordering::SeqCst);
+            let again = is_working && shared.allocator.may_decay();
+            shared.is_decaying.fetch_or(again, Ordering::SeqCst);
+            next_tick = after(shared.tick_period.filter(|_| again));
+            // Other processes may have filled the device since, which lowers the cache limit.
+            if is_working && shared.allocator.pools.is_over_limit() {
+                next_trim = next_trim.or(Some(Instant::now()));
+            }
         }
     }
+}
+
+/// One step of the decay. Returns whether the device still works.
+fn tick(allocator: &Allocator) -> bool {
+    let streams = &allocator.streams;
+    // Completed copies still hold their staging memory.
+    for timeline in streams.active().iter().filter(|t| !t.pending.is_empty()) {
+        let _ = timeline.refresh(&streams.guarded);
+        timeline.drop_kept();
+    }
+    // The next tick tries again after any error but a fault.
+    let _ = allocator.tick();
+    streams.check_open().is_ok()
 }
 
 /// Callbacks by stream, in order, so that only the first of each stream is polled.

@@ -18,6 +18,45 @@ pub enum FiniPolicy {
     Abandon,
 }
 
+/// A cap on the device memory that a process holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemoryLimit {
+    /// This many bytes.
+    Bytes(u64),
+    /// This many millionths of the device's memory.
+    PartsPerMillion(u32),
+}
+
+impl MemoryLimit {
+    /// The limit in bytes, on a device of `capacity` bytes.
+    pub fn bytes(self, capacity: u64) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::PartsPerMillion(parts) => {
+                (u128::from(capacity) * u128::from(parts.min(1_000_000)) / 1_000_000) as u64
+            }
+        }
+    }
+
+    fn parse(text: &str) -> Parsed<Option<Self>> {
+        let bytes = parse::size(text).ok().filter(|bytes| *bytes > 0);
+        match (parse::percentage(text).map(Self::PartsPerMillion)).or(bytes.map(Self::Bytes)) {
+            None if !is_off(text) => {
+                Err("a size above 0 such as 8G, a percentage up to 100%, or none")
+            }
+            limit => Ok(limit),
+        }
+    }
+}
+
+fn is_off(text: &str) -> bool {
+    ["none", "off"]
+        .iter()
+        .any(|word| text.trim().eq_ignore_ascii_case(word))
+}
+
+const DEFAULT_CACHE_TIMEOUT: Duration = Duration::from_secs(1);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_COPY_THREADS: usize = 64;
 
@@ -49,6 +88,17 @@ pub struct Config {
     /// The threads that share a large copy, the caller's included; `None` is up to eight within
     /// the CPU affinity. `OFFMAP_COPY_THREADS`.
     pub copy_threads: Option<usize>,
+    /// How long unused memory is kept before it goes back to the driver. With `None` it is kept for
+    /// ever, and the cache does not shrink as the device fills. `OFFMAP_CACHE_TIMEOUT`.
+    pub cache_timeout: Option<Duration>,
+    /// The most device memory that the pool may hold, cache included. `OFFMAP_MEMORY_LIMIT`.
+    pub memory_limit: Option<MemoryLimit>,
+    /// The bytes of host memory that maps may take when the device or the limit is full. The first
+    /// such map is announced by one line on stderr. This needs a back end whose
+    /// [kernels reach that memory](crate::backend::Backend::kernels_reach_staging). `OFFMAP_SPILL`.
+    pub spill: u64,
+    /// What messages about memory call the device, such as `device 0 of rank 3`.
+    pub name: Option<String>,
 }
 
 impl Default for Config {
@@ -58,6 +108,10 @@ impl Default for Config {
             cache_limit: None,
             pooling: true,
             copy_threads: None,
+            cache_timeout: Some(DEFAULT_CACHE_TIMEOUT),
+            memory_limit: None,
+            spill: 0,
+            name: None,
         }
     }
 }
@@ -83,11 +137,23 @@ impl Config {
             Ok(count @ 1..=MAX_COPY_THREADS) => Ok(count),
             _ => Err("a whole number from 1 to 64"),
         };
+        let spill = |text: &str| {
+            if is_off(text) {
+                Ok(0)
+            } else {
+                parse::size(text)
+            }
+        };
+        let cache_timeout = read(&lookup, "OFFMAP_CACHE_TIMEOUT", parse::timeout)?;
         Ok(Self {
             fini: read(&lookup, "OFFMAP_FINI", policy)?.unwrap_or(drain),
             cache_limit: read(&lookup, "OFFMAP_CACHE_LIMIT", parse::size)?,
             pooling: read(&lookup, "OFFMAP_POOL", parse::switch)?.unwrap_or(true),
             copy_threads: read(&lookup, "OFFMAP_COPY_THREADS", threads)?,
+            cache_timeout: cache_timeout.unwrap_or(Some(DEFAULT_CACHE_TIMEOUT)),
+            memory_limit: read(&lookup, "OFFMAP_MEMORY_LIMIT", MemoryLimit::parse)?.flatten(),
+            spill: read(&lookup, "OFFMAP_SPILL", spill)?.unwrap_or(0),
+            name: None,
         })
     }
 }
@@ -130,6 +196,21 @@ mod tests {
         assert_eq!(policy(&unlimited), FiniPolicy::Drain(None));
         let both = [("OFFMAP_FINI", "Abandon"), ("OFFMAP_FINI_TIMEOUT", "1s")];
         assert_eq!(policy(&both), FiniPolicy::Abandon);
+    }
+
+    #[test]
+    fn a_memory_limit_is_a_size_or_a_percentage() {
+        let limit = |text| {
+            let config = config(&[("OFFMAP_MEMORY_LIMIT", text)]).ok()?;
+            Some(config.memory_limit.map(|limit| limit.bytes(8 << 30)))
+        };
+        for text in ["1G", "1024 mib", "12.5%", " 12.5 % "] {
+            assert_eq!(limit(text), Some(Some(1 << 30)), "{text}");
+        }
+        assert_eq!(limit("None"), Some(None));
+        for text in ["0", "0%", "101%", "-5%", "%", "half"] {
+            assert_eq!(limit(text), None, "{text}");
+        }
     }
 
     #[test]

@@ -35,6 +35,27 @@ pub fn size(text: &str) -> Parsed<u64> {
     Ok(bytes as u64)
 }
 
+/// Reads a percentage above 0 and up to 100, such as `12.5%`, as parts per million.
+pub fn percentage(text: &str) -> Option<u32> {
+    let (number, unit) = quantity(text)?;
+    let parts = (number * 1e4).round();
+    (unit == "%" && (1.0..=1e6).contains(&parts)).then_some(parts as u32)
+}
+
+/// Shows a number of bytes in a form that [`size`] reads, such as `1.5 GiB`.
+#[derive(Clone, Copy, Debug)]
+pub struct Size(pub u64);
+
+impl std::fmt::Display for Size {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let power = (self.0.max(1).ilog2() / 10).min(4);
+        let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
+        let decimals = usize::from(power > 0);
+        let number = self.0 as f64 / (1u64 << (10 * power)) as f64;
+        write!(f, "{number:.decimals$} {unit}")
+    }
+}
+
 /// Reads a time limit; `none` gives `None`. A bare number counts seconds.
 pub fn timeout(text: &str) -> Parsed<Option<Duration>> {
     const EXPECTED: &str = "a time such as 5s, 500ms or 2min, or none";

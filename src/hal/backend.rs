@@ -52,6 +52,12 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// Allocates device memory aligned to [`ALIGNMENT`]. `None` means that it does not fit.
     fn alloc(&self, bytes: u64) -> Result<Option<DevicePtr>>;
 
+    /// The unit in which the driver hands out memory. A larger allocation is taken to occupy whole
+    /// pages, and the others to share them.
+    fn page_size(&self) -> u64 {
+        ALIGNMENT
+    }
+
     /// Frees a whole allocation that no work uses.
     unsafe fn free(&self, address: DevicePtr, bytes: u64) -> Result<()>;
 
@@ -73,6 +79,12 @@ pub unsafe trait Backend: Send + Sync + 'static {
         // SAFETY: `alloc_staging` made this allocation with the same layout.
         unsafe { std::alloc::dealloc(memory.as_ptr(), staging_layout(bytes)?) };
         Ok(())
+    }
+
+    /// Whether staging memory is aligned to [`ALIGNMENT`], and kernels and copies can use its address
+    /// as a device address. Only then can maps [spill](crate::Config::spill) to it.
+    fn kernels_reach_staging(&self) -> bool {
+        false
     }
 
     /// Whether the driver knows the memory at `host`, so that copies need no staging.

@@ -2,13 +2,13 @@
 
 use super::batches::Batches;
 use super::maps::{Map, MapId, SHARDS, Shard, shard_of};
-use super::segments::Segments;
+use super::pools::Pools;
 use super::staging::Staging;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::hal::DevicePtr;
 use crate::pool::{self, Block};
-use crate::sys::sync::{Arc, AtomicU64, Mutex, MutexGuard};
+use crate::sys::sync::{Arc, AtomicBool, AtomicU64, Mutex, MutexGuard};
 use crate::track::{Streams, Ticket, Timeline};
 
 /// A map that is live, active, or both.
@@ -34,22 +34,25 @@ struct Padded<T>(T);
 /// queue or in a batch for the work that may use it, and then returns to the pool.
 pub(crate) struct Allocator {
     pub streams: Arc<Streams>,
-    pub segments: Segments,
+    pub pools: Pools,
     pub staging: Arc<Staging>,
     pub batches: Batches,
     shards: [Padded<Mutex<Shard>>; SHARDS],
     /// One bit for each shard that has ever had a retired map. Reclaiming skips the others.
     pub(super) retiring_shards: AtomicU64,
+    /// Whether a segment was due to be freed while the device was busy.
+    pub(super) is_overdue: AtomicBool,
 }
 
 impl Allocator {
     pub fn new(streams: Arc<Streams>, config: &Config) -> Result<Self> {
         Ok(Self {
-            segments: Segments::new(streams.guarded.backend.total_memory()?, config),
+            pools: Pools::new(&*streams.guarded.backend, config)?,
             staging: Arc::default(),
             batches: Batches::default(),
             shards: std::array::from_fn(|index| Padded(Mutex::new(Shard::new(index, streams.id)))),
             retiring_shards: AtomicU64::new(0),
+            is_overdue: AtomicBool::new(false),
             streams,
         })
     }
@@ -74,7 +77,7 @@ impl Allocator {
 
     /// Makes a map of a released block that only earlier work on this stream may still use.
     pub fn reuse(&self, timeline: &Arc<Timeline>, bytes: u64) -> Option<Result<Map>> {
-        let size = pool::block_size(bytes).filter(|_| self.segments.pooling)?;
+        let size = pool::block_size(bytes).filter(|_| self.pools.limits.pooling)?;
         let mut shard = self.shard(shard_of(timeline));
         let (block, number) = shard.reuse(timeline, size)?;
         Some(self.insert(shard, block, bytes, true, Some(timeline.ticket(number))))
@@ -106,21 +109,15 @@ impl Allocator {
         tracked: bool,
         after: Option<Ticket>,
     ) -> Result<Map> {
-        let size = block.size;
-        debug_assert!(bytes <= size);
-        match shard.insert(block, bytes, tracked, after) {
-            Ok(map) => {
-                self.segments.add_live(size);
-                Ok(map)
-            }
-            Err(block) => {
-                drop(shard);
-                self.batches.add(block, &self.streams, &self.segments);
-                Err(Error::InvalidArgument(
-                    "too many live maps: the limit is 2^28".into(),
-                ))
-            }
-        }
+        debug_assert!(bytes <= block.size);
+        self.pools.of(&block).add_live(&block);
+        let inserted = shard.insert(block, bytes, tracked, after);
+        drop(shard);
+        inserted.map_err(|block| {
+            self.pools.of(&block).sub_live(&block);
+            self.batches.add(block, &self.streams, &self.pools);
+            Error::InvalidArgument("too many live maps: the limit is 2^28".into())
+        })
     }
 
     /// Shows `visit` every map that is live or active, with the tickets that it waits for. An

@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 
-use super::segments::Segments;
+use super::pools::Pools;
 use crate::error::Result;
 use crate::pool::Block;
 use crate::sys::sync::{Arc, AtomicBool, Mutex, Ordering::Relaxed};
@@ -21,6 +21,7 @@ const MAX_STREAMS_CHECKED: usize = 64;
 
 struct Sealed {
     blocks: Vec<Block>,
+    shared_bytes: u64,
     /// How many of the first blocks were idle, as in [`State::idle`].
     idle: usize,
     tickets: Arc<[Ticket]>,
@@ -30,6 +31,9 @@ struct Sealed {
 struct State {
     open: Vec<Block>,
     open_bytes: u64,
+    /// The bytes of the blocks that share a segment, in the open batch and in the sealed ones.
+    open_shared_bytes: u64,
+    sealed_shared_bytes: u64,
     /// How many of the first blocks were in the batch at a time when every ticket had completed. They
     /// do not count as active, but still wait for work that offmap was not told of.
     idle: usize,
@@ -45,16 +49,24 @@ pub(crate) struct Batches {
 }
 
 impl Batches {
-    pub fn add(&self, block: Block, streams: &Streams, segments: &Segments) {
+    pub fn add(&self, block: Block, streams: &Streams, pools: &Pools) {
         let mut state = self.state.lock();
         state.open_bytes += block.size;
+        if block.own_segment == 0 {
+            state.open_shared_bytes += block.size;
+        }
         state.open.push(block);
         let is_full = state.open_bytes >= BATCH_BYTES || state.open.len() >= BATCH_BLOCKS;
         drop(state);
         self.has_grown.store(true, Relaxed);
         if is_full {
-            self.seal(streams, segments);
+            self.seal(streams, pools);
         }
+    }
+
+    /// The bytes of the sealed blocks that share their segment with others.
+    pub fn shared_bytes(&self) -> u64 {
+        self.state.lock().sealed_shared_bytes
     }
 
     /// Shows `visit` each block that may be in use, with the tickets that it waits for. The blocks
@@ -91,7 +103,7 @@ impl Batches {
     }
 
     /// Fixes the work that the open batch waits for, and reclaims what is ready.
-    pub fn seal(&self, streams: &Streams, segments: &Segments) {
+    pub fn seal(&self, streams: &Streams, pools: &Pools) {
         let mut state = self.state.lock();
         if state.open.is_empty() {
             return;
@@ -99,28 +111,33 @@ impl Batches {
         let room = Vec::with_capacity(state.open.len());
         let blocks = std::mem::replace(&mut state.open, room);
         let idle = std::mem::take(&mut state.idle);
+        let shared_bytes = std::mem::take(&mut state.open_shared_bytes);
         state.open_bytes = 0;
         drop(state);
         let tickets = streams.tickets_for_all_work();
         if tickets.is_empty() {
-            return segments.put_back(blocks);
+            return pools.put_back(blocks);
         }
         let tickets: Arc<[Ticket]> = tickets.into();
         tickets
             .iter()
             .for_each(|ticket| ticket.timeline.want_event());
-        self.state.lock().sealed.push_back(Sealed {
+        let mut state = self.state.lock();
+        state.sealed_shared_bytes += shared_bytes;
+        state.sealed.push_back(Sealed {
             blocks,
             idle,
             tickets,
+            shared_bytes,
         });
+        drop(state);
         // Asking now finds idle streams idle, before later work is put behind them. A fault is
         // remembered, and any other error comes back at the next collection.
-        let _ = self.reclaim(streams, segments);
+        let _ = self.reclaim(streams, pools);
     }
 
     /// Returns the blocks of completed batches to the pool, and counts them.
-    pub fn reclaim(&self, streams: &Streams, segments: &Segments) -> Result<usize> {
+    pub fn reclaim(&self, streams: &Streams, pools: &Pools) -> Result<usize> {
         let mut reclaimed = 0;
         loop {
             let oldest = self.state.lock().sealed.front().map(|b| b.tickets.clone());
@@ -131,7 +148,7 @@ impl Batches {
                 ticket.timeline.refresh(&streams.guarded)?;
                 // An event on the default stream makes all blocking streams wait for each other,
                 // so it is worth recording only for a good deal of memory.
-                if !ticket.timeline.is_default() || segments.pending() > BATCH_BYTES {
+                if !ticket.timeline.is_default() || pools.pending() > BATCH_BYTES {
                     ticket
                         .timeline
                         .record_event(&streams.guarded, ticket.number)?;
@@ -145,9 +162,10 @@ impl Batches {
             if state.sealed.front().is_some_and(is_same)
                 && let Some(batch) = state.sealed.pop_front()
             {
+                state.sealed_shared_bytes -= batch.shared_bytes;
                 drop(state);
                 reclaimed += batch.blocks.len();
-                segments.put_back(batch.blocks);
+                pools.put_back(batch.blocks);
             }
         }
     }

@@ -273,7 +273,9 @@ impl Shard {
     #[inline(always)]
     pub fn reuse(&mut self, timeline: &Timeline, size: u64) -> Option<(Block, u64)> {
         let entries = &mut self.retired.get_mut(&timeline.id)?.entries;
-        let fits = |entry: &Retired| entry.block.size == size && entry.others.is_empty();
+        let fits = |entry: &Retired| {
+            entry.block.size == size && !entry.block.is_spilled && entry.others.is_empty()
+        };
         let depth = entries.iter().rev().take(REUSE_DEPTH).position(fits)?;
         let entry = match depth {
             0 => entries.pop_back()?,

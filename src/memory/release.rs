@@ -55,7 +55,7 @@ impl Allocator {
             block, mut uses, ..
         } = record;
         // Before another thread can have the block, so that it is never counted twice.
-        self.segments.sub_live(block.size);
+        self.pools.of(&block).sub_live(&block);
         // The writes are among the uses already; the last owner's ticket may not be.
         for write in record.writes {
             if !last.is_some_and(|(timeline, _)| write.is_on(timeline))
@@ -67,7 +67,7 @@ impl Allocator {
         match last {
             _ if !record.tracked => {
                 drop(shard);
-                self.batches.add(block, &self.streams, &self.segments);
+                self.batches.add(block, &self.streams, &self.pools);
             }
             Some((timeline, number)) if shard_of(timeline) == home => {
                 if !uses.is_empty() {
@@ -82,11 +82,11 @@ impl Allocator {
                     uses.push(timeline.ticket(number));
                 }
                 if let Some(unused) = self.route(block, uses) {
-                    self.segments.put_back([unused]);
+                    self.pools.put_back([unused]);
                 }
             }
         }
-        OverLimit(self.segments.is_over_limit())
+        OverLimit(self.pools.is_over_limit())
     }
 
     /// Queues the block behind one of its unfinished uses, or returns it if it has none.
@@ -144,8 +144,8 @@ impl Allocator {
                 reclaimed += self.reclaim_stream(&timeline)?;
             }
         }
-        self.batches.seal(&self.streams, &self.segments);
-        Ok(reclaimed + self.batches.reclaim(&self.streams, &self.segments)?)
+        self.batches.seal(&self.streams, &self.pools);
+        Ok(reclaimed + self.batches.reclaim(&self.streams, &self.pools)?)
     }
 
     fn reclaim_stream(&self, timeline: &Timeline) -> Result<usize> {
@@ -166,19 +166,7 @@ impl Allocator {
             unused.extend(self.route(entry.block, entry.others));
         }
         let count = unused.len();
-        self.segments.put_back(unused);
+        self.pools.put_back(unused);
         Ok(count)
-    }
-
-    /// Gives back what is over the cache limit, as far as that is possible without waiting. Returns
-    /// whether nothing is left that waiting would let it give back.
-    pub fn trim_to_limit(&self) -> Result<bool> {
-        let segments = &self.segments;
-        self.reclaim()?;
-        let can_trim = || segments.cached() > segments.cache_limit && segments.has_idle_segment();
-        if can_trim() && self.streams.can_free()? {
-            segments.trim(&self.streams.guarded, segments.cache_limit)?;
-        }
-        Ok(!segments.is_over_limit() || segments.pending() == 0 && !can_trim())
     }
 }

@@ -1,174 +1,234 @@
-//! The pool with its accounts, and the segments that go between it and the driver.
+//! A pool with its accounts, and the segments that go between it and the driver.
+//!
+//! A device has three: one of its own memory, one of the host memory that maps spill to, and one of
+//! staging memory.
 
-use crate::config::Config;
-use crate::error::Result;
-use crate::pool::budget::{Budget, RecentSizes};
-use crate::pool::{self, Block, Pool, Segment};
-use crate::sys::sync::{AtomicU64, Mutex, Ordering::Relaxed};
+use std::ptr::NonNull;
+
+use crate::error::{Error, Result};
+use crate::hal::{ALIGNMENT, Backend};
+use crate::pool::{Block, Kind, Pool, Segment};
+use crate::sys::sync::Ordering::{Relaxed, SeqCst};
+use crate::sys::sync::{AtomicU64, Mutex};
 use crate::track::GuardedBackend;
 
-/// A larger device counts as this large, so that no sum of a few sizes overflows.
-const MAX_CAPACITY: u64 = 1 << 60;
-
-#[derive(Default)]
-struct Cache {
-    pool: Pool,
-    requests: RecentSizes,
+/// Where segments come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Source {
+    #[default]
+    Device,
+    Spill,
+    Staging,
 }
 
-/// At all times, `reserved` = `live` + awaiting completion + cached.
+/// At all times, the reserved bytes are the sum of the live, the pending and the cached bytes.
 #[derive(Default)]
 pub(crate) struct Segments {
-    pub capacity: u64,
-    pub cache_limit: u64,
-    pub pooling: bool,
-    cache: Mutex<Cache>,
-    budget: Mutex<Budget>,
+    pub source: Source,
+    /// The size of the driver's pages.
+    pub page: u64,
+    pool: Mutex<Pool>,
+    /// Copies of the pool's counts, which can be read without its lock.
+    cached: AtomicU64,
+    idle: AtomicU64,
     live: AtomicU64,
-    peak_live: AtomicU64,
+    /// The bytes of the segments that each hold one live block.
+    live_singles: AtomicU64,
     reserved: AtomicU64,
+    /// The reserved bytes, and those that the driver is being asked for.
+    claimed: AtomicU64,
+    pub peak_live: AtomicU64,
     pub peak_reserved: AtomicU64,
     pub driver_allocations: AtomicU64,
 }
 
 impl Segments {
-    pub fn new(capacity: u64, config: &Config) -> Self {
-        let capacity = capacity.min(MAX_CAPACITY);
-        let cache_limit = config.cache_limit.unwrap_or(capacity / 8);
+    pub fn new(source: Source, page: u64) -> Self {
+        let page = page.max(ALIGNMENT);
         Self {
-            capacity,
-            cache_limit: if config.pooling { cache_limit } else { 0 },
-            pooling: config.pooling,
+            source,
+            page,
+            pool: Mutex::new(Pool::new(page)),
             ..Self::default()
         }
     }
 
     pub fn live(&self) -> u64 {
-        self.live.load(Relaxed)
-    }
-
-    pub fn peak_live(&self) -> u64 {
-        self.peak_live.load(Relaxed)
+        self.live.load(SeqCst)
     }
 
     pub fn reserved(&self) -> u64 {
         self.reserved.load(Relaxed)
     }
 
+    pub fn claimed(&self) -> u64 {
+        self.claimed.load(Relaxed)
+    }
+
+    /// The bytes that are in no block.
     pub fn cached(&self) -> u64 {
-        self.cache.lock().pool.cached()
+        self.cached.load(Relaxed)
     }
 
-    /// Bytes in released maps that are not yet back in the pool.
+    /// The bytes of the segments that hold no block.
+    pub fn idle(&self) -> u64 {
+        self.idle.load(Relaxed)
+    }
+
+    /// The bytes of the released maps that are not yet back in the pool, and of the segments that are
+    /// on their way back to the driver.
     pub fn pending(&self) -> u64 {
-        self.spare().saturating_sub(self.cached())
+        // The lock makes this see a block that another thread is putting back as one or the other.
+        let pool = self.pool.lock();
+        self.reserved().saturating_sub(self.live() + pool.cached)
     }
 
-    /// Bytes held from the driver that no live map needs.
-    fn spare(&self) -> u64 {
-        self.reserved().saturating_sub(self.live())
+    /// The bytes that could go back to the driver once the device is idle, at most.
+    pub fn unused(&self) -> u64 {
+        (self.reserved() + self.idle()).saturating_sub(self.live() + self.cached())
     }
 
-    pub fn is_over_limit(&self) -> bool {
-        self.spare() > self.cache_limit
+    /// The bytes that could not go back to the driver once the device is idle, at most.
+    pub fn pinned(&self) -> u64 {
+        self.live_singles.load(Relaxed) + self.pool.lock().shared_in_use
     }
 
-    pub fn has_idle_segment(&self) -> bool {
-        self.cache.lock().pool.has_idle_segment()
-    }
-
-    pub fn owns(&self, address: u64) -> bool {
-        self.cache.lock().pool.owns(address)
-    }
-
-    pub fn add_live(&self, bytes: u64) {
-        let live = self.live.fetch_add(bytes, Relaxed) + bytes;
-        if live > self.peak_live() {
+    pub fn add_live(&self, block: &Block) {
+        let live = self.live.fetch_add(block.size, Relaxed) + block.size;
+        if live > self.peak_live.load(Relaxed) {
             self.peak_live.fetch_max(live, Relaxed);
+        }
+        if block.own_segment > 0 {
+            self.live_singles.fetch_add(block.own_segment, Relaxed);
         }
     }
 
-    pub fn sub_live(&self, bytes: u64) {
-        let before = self.live.fetch_sub(bytes, Relaxed);
-        debug_assert!(before >= bytes);
+    pub fn sub_live(&self, block: &Block) {
+        let before = self.live.fetch_sub(block.size, SeqCst);
+        debug_assert!(before >= block.size);
+        if block.own_segment > 0 {
+            self.live_singles.fetch_sub(block.own_segment, Relaxed);
+        }
     }
 
-    /// The first try of a new request.
-    pub fn request(&self, size: u64) -> Option<Block> {
-        let mut cache = self.cache.lock();
-        cache.requests.push(size);
-        self.pooling.then(|| cache.pool.alloc(size))?
+    /// Reads or changes the pool, under its lock.
+    #[inline]
+    pub fn with_pool<T>(&self, edit: impl FnOnce(&mut Pool) -> T) -> T {
+        let mut pool = self.pool.lock();
+        let result = edit(&mut pool);
+        self.cached.store(pool.cached, Relaxed);
+        self.idle.store(pool.idle_bytes, Relaxed);
+        result
     }
 
-    pub fn take(&self, size: u64) -> Option<Block> {
-        self.pooling.then(|| self.cache.lock().pool.alloc(size))?
+    /// Takes a block out of the pool.
+    #[inline]
+    pub fn take(&self, find: impl FnOnce(&mut Pool) -> Option<Block>) -> Option<Block> {
+        let mut block = self.with_pool(find)?;
+        block.is_spilled = self.source == Source::Spill;
+        Some(block)
     }
 
-    pub fn take_anywhere(&self, size: u64) -> Option<Block> {
-        self.pooling
-            .then(|| self.cache.lock().pool.alloc_anywhere(size))?
-    }
-
-    /// Takes back blocks that no work uses.
-    pub fn put_back(&self, blocks: impl IntoIterator<Item = Block>) {
-        let pool = &mut self.cache.lock().pool;
-        blocks.into_iter().for_each(|block| pool.free(block));
-    }
-
-    /// Gets a segment from the driver, and a block of `size` from that.
-    pub fn grow(&self, guarded: &GuardedBackend, size: u64) -> Result<Option<Block>> {
-        let roomy = pool::segment_size(size, self.cache_limit / 2);
-        let alloc = |bytes| guarded.call(|backend| Ok(backend.alloc(bytes)?.zip(Some(bytes))));
-        let granted = match alloc(roomy)? {
-            None if roomy > size => alloc(size)?,
-            granted => granted,
-        };
-        let Some((address, bytes)) = granted else {
+    /// Gets a segment of `size` from the driver, and takes a block of `block_size` from it. Gives `None`
+    /// if the driver has no room, or if more than `limit` would then be reserved.
+    pub fn grow(
+        &self,
+        guarded: &GuardedBackend,
+        (kind, size): (Kind, u64),
+        block_size: u64,
+        limit: u64,
+    ) -> Result<Option<Block>> {
+        let claim = |claimed: u64| Some(claimed + size).filter(|sum| *sum <= limit);
+        if self.claimed.fetch_update(Relaxed, Relaxed, claim).is_err() {
             return Ok(None);
-        };
-        let reserved = self.reserved.fetch_add(bytes, Relaxed) + bytes;
-        self.peak_reserved.fetch_max(reserved, Relaxed);
-        self.driver_allocations.fetch_add(1, Relaxed);
-        Ok(Some(self.cache.lock().pool.add(Segment {
-            address,
-            size: bytes,
-            made_for: size,
-        })))
+        }
+        // The segment joins the pool inside the driver call's gate, so that fini finds it.
+        let block = guarded.call(|backend| {
+            let Some(address) = self.alloc(backend, size)? else {
+                return Ok(None);
+            };
+            self.driver_allocations.fetch_add(1, Relaxed);
+            Ok(self.take(|pool| {
+                let reserved = self.reserved.fetch_add(size, Relaxed) + size;
+                self.peak_reserved.fetch_max(reserved, Relaxed);
+                Some(pool.add(
+                    Segment {
+                        address,
+                        size,
+                        kind,
+                    },
+                    block_size,
+                ))
+            }))
+        });
+        if !matches!(block, Ok(Some(_))) {
+            self.claimed.fetch_sub(size, Relaxed);
+        }
+        block
     }
 
-    /// How many bytes over the budget the pool would be after growing by `size`.
-    pub fn excess_after(&self, size: u64) -> u64 {
-        let context = self.cache.lock().requests;
-        let peak = self.peak_live().max(self.live() + size);
-        (self.budget.lock()).excess(context, size, self.reserved() + size, peak)
+    fn alloc(&self, backend: &dyn Backend, size: u64) -> Result<Option<u64>> {
+        if self.source == Source::Device {
+            return backend.alloc(size);
+        }
+        match backend.alloc_staging(size as usize) {
+            Err(Error::Driver { .. }) if self.source == Source::Spill => Ok(None),
+            memory => Ok(Some(memory?.as_ptr() as u64)),
+        }
     }
 
-    /// Returns idle segments until at most `keep` bytes are cached, as far as they allow.
-    pub fn trim(&self, guarded: &GuardedBackend, keep: u64) -> Result<()> {
-        self.free_idle(guarded, self.cached().saturating_sub(keep))
-    }
-
-    /// Returns idle segments of `wanted` bytes in all, as far as they allow.
-    pub fn free_idle(&self, guarded: &GuardedBackend, mut wanted: u64) -> Result<()> {
-        guarded.call(|backend| {
-            while wanted > 0 {
-                let Some(segment) = self.cache.lock().pool.remove_idle(wanted) else {
-                    break;
-                };
-                wanted = wanted.saturating_sub(segment.size);
-                // SAFETY: the segment held no block, and is out of the pool.
-                let freed = unsafe { backend.free(segment.address, segment.size) };
-                // Until now it counted as pending, so that a thread short of memory waits for it.
-                self.reserved.fetch_sub(segment.size, Relaxed);
-                freed?;
+    /// Returns idle segments of `wanted` bytes in all, as far as there are any.
+    pub fn free_idle(&self, backend: &dyn Backend, mut wanted: u64) -> Result<()> {
+        while wanted > 0 {
+            match self.free_one(backend, |pool| pool.remove_idle(wanted))? {
+                Some(size) => wanted = wanted.saturating_sub(size),
+                None => break,
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
-    /// Hands every segment over to be freed, those with live maps too. Only fini does this.
-    pub fn take_all_segments(&self) -> Vec<Segment> {
-        self.reserved.store(0, Relaxed);
-        self.cache.lock().pool.segments()
+    /// Returns the idle segment that `remove` takes out of the pool, and gives its size.
+    pub fn free_one(
+        &self,
+        backend: &dyn Backend,
+        remove: impl FnOnce(&mut Pool) -> Option<Segment>,
+    ) -> Result<Option<u64>> {
+        // SAFETY: the pool gives up only segments that hold no block.
+        let free = |segment| unsafe { self.free(backend, segment) }.map(|()| segment.size);
+        self.with_pool(remove).map(free).transpose()
+    }
+
+    /// Returns every segment, those with live maps too, and ignores errors. Only fini does this.
+    ///
+    /// # Safety
+    ///
+    /// No work uses any of them, now or later.
+    pub unsafe fn free_all(&self, backend: &dyn Backend) {
+        for segment in self.with_pool(|pool| pool.segments()) {
+            // SAFETY: by this function's contract.
+            let _ = unsafe { self.free(backend, segment) };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The segment is one of this pool's, and nothing uses it, now or later.
+    unsafe fn free(
+        &self,
+        backend: &dyn Backend,
+        Segment { address, size, .. }: Segment,
+    ) -> Result<()> {
+        // SAFETY: by this function's contract, and the segment came from the matching call.
+        let freed = unsafe {
+            match NonNull::new(address as *mut u8).filter(|_| self.source != Source::Device) {
+                Some(memory) => backend.free_staging(memory, size as usize),
+                None => backend.free(address, size),
+            }
+        };
+        // Until now it counted as pending, so that a thread which is short of memory waits for it.
+        self.claimed.fetch_sub(size, Relaxed);
+        self.reserved.fetch_sub(size, Relaxed);
+        freed
     }
 }

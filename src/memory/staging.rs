@@ -1,20 +1,17 @@
-//! The pinned host memory that copies of ordinary memory go through.
+//! The pinned host memory that copies of pageable memory go through.
 
-use std::ptr::NonNull;
-
-use crate::error::Result;
-use crate::hal::{ALIGNMENT, Backend};
-use crate::pool::{Block, Pool, Segment};
-use crate::sys::sync::{Arc, AtomicU64, Mutex, Ordering};
+use super::segments::{Segments, Source};
+use crate::error::{Error, Result};
+use crate::hal::ALIGNMENT;
+use crate::pool::{Block, Kind};
+use crate::sys::sync::Arc;
 use crate::track::GuardedBackend;
 
 /// Pinning costs about a millisecond per MiB, so segments start small and double.
 const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 256 << 10..=4 << 20;
 
-#[derive(Default)]
 pub(crate) struct Staging {
-    pool: Mutex<Pool>,
-    reserved: AtomicU64,
+    pub segments: Segments,
 }
 
 /// Staging memory, which goes back to the pool when dropped. An operation that uses it keeps it.
@@ -33,7 +30,7 @@ impl Chunk {
 impl Drop for Chunk {
     fn drop(&mut self) {
         if let Some(block) = self.block.take() {
-            self.staging.pool.lock().free(block);
+            self.staging.segments.with_pool(|pool| pool.free(block));
         }
     }
 }
@@ -42,26 +39,26 @@ fn block_size(len: usize) -> u64 {
     (len as u64).max(1).next_multiple_of(ALIGNMENT)
 }
 
+impl Default for Staging {
+    fn default() -> Self {
+        Self {
+            segments: Segments::new(Source::Staging, ALIGNMENT),
+        }
+    }
+}
+
 impl Staging {
     pub fn take(self: &Arc<Self>, len: usize) -> Option<Chunk> {
-        let block = self.pool.lock().alloc_anywhere(block_size(len))?;
+        let block = (self.segments).take(|pool| pool.alloc_anywhere(block_size(len)))?;
         Some(self.chunk(block, len))
     }
 
     pub fn grow(self: &Arc<Self>, guarded: &GuardedBackend, len: usize) -> Result<Chunk> {
-        let (made_for, reserved) = (block_size(len), self.reserved.load(Ordering::Relaxed));
-        let size = (reserved.clamp(*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end())).max(made_for);
-        guarded.call(|backend| {
-            let address = backend.alloc_staging(size as usize)?.as_ptr() as u64;
-            self.reserved.fetch_add(size, Ordering::Relaxed);
-            let segment = Segment {
-                address,
-                size,
-                made_for,
-            };
-            let block = self.pool.lock().add(segment);
-            Ok(self.chunk(block, len))
-        })
+        let usual = (self.segments.reserved()).clamp(*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end());
+        let segment = (Kind::Small, usual.max(block_size(len)));
+        let block = (self.segments).grow(guarded, segment, block_size(len), u64::MAX)?;
+        let refused = || Error::Unavailable("the host has no memory to pin".into());
+        Ok(self.chunk(block.ok_or_else(refused)?, len))
     }
 
     fn chunk(self: &Arc<Self>, block: Block, len: usize) -> Chunk {
@@ -69,19 +66,6 @@ impl Staging {
             staging: self.clone(),
             block: Some(block),
             len,
-        }
-    }
-
-    /// Frees the segments that hold no chunk, and returns whether that was all of them.
-    pub fn free_idle(&self, backend: &dyn Backend) -> bool {
-        loop {
-            let Some(segment) = self.pool.lock().remove_idle(0) else {
-                return self.pool.lock().segments().is_empty();
-            };
-            if let Some(memory) = NonNull::new(segment.address as *mut u8) {
-                // SAFETY: it came from `alloc_staging`, and every operation keeps its chunks.
-                let _ = unsafe { backend.free_staging(memory, segment.size as usize) };
-            }
         }
     }
 }

@@ -1,67 +1,22 @@
-//! Splits large segments into blocks and merges them again. Plain bookkeeping: it knows addresses,
+//! Splits segments into blocks and merges them again. This is plain bookkeeping: it knows addresses,
 //! and nothing of drivers, streams or threads.
+//!
+//! A driver takes back only whole segments, so one live block keeps its whole segment from being
+//! returned. The pool therefore counts its *excess*: the most memory that its blocks could pin beyond
+//! what the same blocks would take from the bare driver. Callers say how much excess they allow.
 
 #![forbid(unsafe_code)]
 
 pub mod budget;
+mod segment;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use slab::Slab;
 
+pub(crate) use self::segment::{Block, Kind, MEDIUM, SMALL, Segment, block_size, driver_size};
 use crate::hal::ALIGNMENT;
-
-const MIB: u64 = 1 << 20;
-
-/// Blocks below this size share segments of twice the size.
-pub(crate) const SMALL: u64 = MIB;
-/// Other blocks up to this size do too. A larger one gets a segment of its own size.
-const MEDIUM: u64 = 16 * MIB;
-
-/// Requests share segments only with others of about their size, so that a small, long-lived block
-/// does not keep a large segment from being returned. Above `MEDIUM`, each doubling is two classes.
-fn class_of(size: u64) -> usize {
-    if size <= MEDIUM {
-        return usize::from(size >= SMALL);
-    }
-    let exponent = (size - 1).ilog2();
-    let upper_half = (size - 1) >> (exponent - 1) & 1;
-    2 + 2 * (exponent - MEDIUM.ilog2()) as usize + upper_half as usize
-}
-
-/// The size of the block that serves a request, or `None` if that overflows.
-pub(crate) fn block_size(bytes: u64) -> Option<u64> {
-    bytes.max(1).checked_next_multiple_of(ALIGNMENT)
-}
-
-/// The segment worth getting for a block of `size`, with room to spare only up to `at_most`.
-pub(crate) fn segment_size(size: u64, at_most: u64) -> u64 {
-    let roomy = match size {
-        _ if size < SMALL => 2 * SMALL,
-        _ if size <= MEDIUM => 2 * MEDIUM,
-        _ => size.next_multiple_of(2 * MIB),
-    };
-    roomy.min(at_most / ALIGNMENT * ALIGNMENT).max(size)
-}
-
-/// One allocation of the driver's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Segment {
-    pub address: u64,
-    pub size: u64,
-    /// The size of the block it was added for.
-    pub made_for: u64,
-}
-
-/// Part of a segment, out of the pool until it is given to [`Pool::free`]. It cannot be cloned,
-/// so it cannot be freed twice.
-#[derive(Debug)]
-pub(crate) struct Block {
-    pub address: u64,
-    pub size: u64,
-    span: Key,
-}
 
 /// Names a span.
 type Key = usize;
@@ -71,8 +26,7 @@ type Key = usize;
 struct Span {
     address: u64,
     size: u64,
-    /// The class that the segment was made for.
-    class: usize,
+    kind: Kind,
     is_gap: bool,
     before: Option<Key>,
     after: Option<Key>,
@@ -81,24 +35,32 @@ struct Span {
 /// A best-fit allocator.
 #[derive(Debug, Default)]
 pub(crate) struct Pool {
+    /// The size of the driver's pages.
+    page: u64,
     /// By address.
     segments: BTreeMap<u64, Segment>,
     spans: Slab<Span>,
-    /// The size and key of each gap, by class.
-    gaps: Vec<BTreeSet<(u64, Key)>>,
-    /// The size and key of each gap that is a whole segment.
-    idle: BTreeSet<(u64, Key)>,
-    cached: u64,
+    /// The size and key of each gap, by the kind of its segment.
+    gaps: [BTreeSet<(u64, Key)>; 3],
+    /// The size and key of each gap that is a whole segment, and the tick at which it became idle.
+    idle: BTreeMap<(u64, Key), u64>,
+    ticks: u64,
+    /// The bytes that are in no block.
+    pub cached: u64,
+    /// The bytes of the segments that hold no block.
+    pub idle_bytes: u64,
+    /// The bytes of the shared segments that hold a block.
+    pub shared_in_use: u64,
+    /// All of each medium segment, and the unused pages of the single segments that hold a block.
+    pub excess: u64,
 }
 
 impl Pool {
-    /// Bytes in gaps.
-    pub fn cached(&self) -> u64 {
-        self.cached
-    }
-
-    pub fn has_idle_segment(&self) -> bool {
-        !self.idle.is_empty()
+    pub fn new(page: u64) -> Self {
+        Self {
+            page,
+            ..Self::default()
+        }
     }
 
     /// Whether the address lies in a segment.
@@ -111,45 +73,68 @@ impl Pool {
         self.segments.values().copied().collect()
     }
 
-    /// Takes a block of `size`, a multiple of the alignment, from the segments of its class, or of
-    /// the next if it is near enough to that.
-    pub fn alloc(&mut self, size: u64) -> Option<Block> {
-        let largest = if size < SMALL {
-            size
-        } else {
-            size.saturating_add(size / 4)
+    /// Takes a block of `size`, a multiple of the alignment, from a segment that is meant for that size.
+    /// A single segment may be up to half as large again, while the excess stays within `allowance`.
+    pub fn alloc(&mut self, size: u64, allowance: u64) -> Option<Block> {
+        let single = || {
+            let slack = allowance.saturating_sub(self.excess).min(size / 2 + SMALL);
+            self.fit(Kind::Single, size..driver_size(size, self.page) + slack + 1)
         };
-        self.take_best_fit(class_of(size)..class_of(largest) + 1, size)
+        let medium = MEDIUM
+            .contains(&size)
+            .then(|| self.fit(Kind::Medium, size..u64::MAX));
+        let gap = medium.flatten().or_else(|| match size {
+            ..=SMALL => self.fit(Kind::Small, size..u64::MAX),
+            _ => single(),
+        });
+        gap.map(|(_, key)| self.take_gap(key, size))
     }
 
-    /// Takes a block from any gap that fits, for when the driver has no more to give.
+    /// Takes a block from any gap of a shared segment, for when the driver has no more to give.
     pub fn alloc_anywhere(&mut self, size: u64) -> Option<Block> {
-        self.take_best_fit(0..self.gaps.len(), size)
+        let gaps = [Kind::Small, Kind::Medium].map(|kind| self.fit(kind, size..u64::MAX));
+        let (_, key) = gaps.into_iter().flatten().min()?;
+        Some(self.take_gap(key, size))
     }
 
-    /// Adds a segment and takes from it the block that it was made for.
-    pub fn add(&mut self, segment: Segment) -> Block {
-        self.segments.insert(segment.address, segment);
-        let class = class_of(segment.made_for);
-        if class >= self.gaps.len() {
-            self.gaps.resize_with(class + 1, BTreeSet::new);
+    /// Adds a segment, and takes its first block.
+    pub fn add(&mut self, segment: Segment, block_size: u64) -> Block {
+        let Segment {
+            address,
+            size,
+            kind,
+        } = segment;
+        self.segments.insert(address, segment);
+        self.cached += size;
+        if kind == Kind::Medium {
+            self.excess += size;
         }
         let key = self.spans.insert(Span {
-            address: segment.address,
-            size: segment.size,
-            class,
+            address,
+            size,
+            kind,
             is_gap: false,
             before: None,
             after: None,
         });
-        self.split(key, segment.made_for)
+        self.count_as_in_use(key);
+        self.split(key, block_size)
     }
 
     /// Turns a block into a gap, and merges that with the gaps on either side.
     pub fn free(&mut self, block: Block) {
         let mut key = block.span;
-        debug_assert_eq!(self.spans[key].address, block.address);
-        let Span { before, after, .. } = self.spans[key];
+        let Span {
+            address,
+            before,
+            after,
+            ..
+        } = self.spans[key];
+        debug_assert_eq!(address, block.address);
+        self.cached += block.size;
+        self.excess -= block
+            .own_segment
+            .saturating_sub(driver_size(block.size, self.page));
         let gap = |side: Option<Key>| side.filter(|&key| self.spans[key].is_gap);
         let (before, after) = (gap(before), gap(after));
         if let Some(after) = after {
@@ -164,30 +149,75 @@ impl Pool {
         self.open_gap(key);
     }
 
-    /// Removes a segment that holds no block: the smallest of at least `wanted` bytes, or else the
-    /// largest.
+    /// Removes an idle segment: the smallest of at least `wanted` bytes, or else the largest.
     pub fn remove_idle(&mut self, wanted: u64) -> Option<Segment> {
-        let enough = self.idle.range((wanted, Key::MIN)..).next();
-        let &(_, key) = enough.or(self.idle.last())?;
-        self.close_gap(key);
-        self.segments.remove(&self.spans.remove(key).address)
+        let enough = self.idle.range((wanted, 0)..).next();
+        let (&(_, key), _) = enough.or(self.idle.last_key_value())?;
+        self.remove_segment(key)
     }
 
-    fn take_best_fit(&mut self, classes: Range<usize>, size: u64) -> Option<Block> {
-        let fits = classes.filter_map(|class| self.gaps.get(class)?.range((size, 0)..).next());
-        let &(_, key) = fits.min()?;
-        self.close_gap(key);
-        Some(self.split(key, size))
+    /// Makes every idle segment one tick older.
+    pub fn tick(&mut self) {
+        self.ticks += 1;
     }
 
-    /// Cuts the span down to `size`, and makes a gap of the rest.
+    /// Whether a segment has been idle for at least `age` ticks.
+    pub fn has_older_than(&self, age: u64) -> bool {
+        self.older_than(age).is_some()
+    }
+
+    /// Removes the largest segment that has been idle for at least `age` ticks.
+    pub fn remove_older_than(&mut self, age: u64) -> Option<Segment> {
+        self.remove_segment(self.older_than(age)?)
+    }
+
+    fn older_than(&self, age: u64) -> Option<Key> {
+        let found = self
+            .idle
+            .iter()
+            .rfind(|(_, since)| self.ticks - **since >= age);
+        found.map(|(&(_, key), _)| key)
+    }
+
+    fn remove_segment(&mut self, key: Key) -> Option<Segment> {
+        self.close_gap(key);
+        let Span {
+            address,
+            size,
+            kind,
+            ..
+        } = self.spans.remove(key);
+        self.cached -= size;
+        if kind != Kind::Single {
+            self.shared_in_use -= size;
+        }
+        if kind == Kind::Medium {
+            self.excess -= size;
+        }
+        self.segments.remove(&address)
+    }
+
+    /// The smallest gap whose size is in the range.
+    fn fit(&self, kind: Kind, sizes: Range<u64>) -> Option<(u64, Key)> {
+        let smallest = self.gaps[kind as usize].range((sizes.start, 0)..).next();
+        smallest.copied().filter(|(size, _)| *size < sizes.end)
+    }
+
+    fn take_gap(&mut self, key: Key, size: u64) -> Block {
+        self.close_gap(key);
+        self.split(key, size)
+    }
+
+    /// Makes a block of `size` from a span. In a shared segment, the rest becomes a gap.
     fn split(&mut self, key: Key, size: u64) -> Block {
         let span = &mut self.spans[key];
         debug_assert!(!span.is_gap && size <= span.size && size.is_multiple_of(ALIGNMENT));
-        let (address, after) = (span.address, span.after);
-        if span.size > size {
+        let after = span.after;
+        if span.kind == Kind::Single {
+            self.excess += span.size.saturating_sub(driver_size(size, self.page));
+        } else if span.size > size {
             let rest = Span {
-                address: address + size,
+                address: span.address + size,
                 size: span.size - size,
                 before: Some(key),
                 ..*span
@@ -200,9 +230,17 @@ impl Pool {
             (span.size, span.after) = (size, Some(rest));
             self.open_gap(rest);
         }
+        self.cached -= size;
+        let span = &self.spans[key];
         Block {
-            address,
+            address: span.address,
             size,
+            own_segment: if span.kind == Kind::Single {
+                span.size
+            } else {
+                0
+            },
+            is_spilled: false,
             span: key,
         }
     }
@@ -220,22 +258,33 @@ impl Pool {
         let span = &mut self.spans[key];
         debug_assert!(!span.is_gap);
         span.is_gap = true;
-        self.cached += span.size;
+        self.gaps[span.kind as usize].insert((span.size, key));
         if span.before.is_none() && span.after.is_none() {
-            self.idle.insert((span.size, key));
+            self.idle.insert((span.size, key), self.ticks);
+            self.idle_bytes += span.size;
+            if span.kind != Kind::Single {
+                self.shared_in_use -= span.size;
+            }
         }
-        self.gaps[span.class].insert((span.size, key));
     }
 
     fn close_gap(&mut self, key: Key) {
         let span = &mut self.spans[key];
         debug_assert!(span.is_gap);
         span.is_gap = false;
-        self.cached -= span.size;
+        self.gaps[span.kind as usize].remove(&(span.size, key));
         if span.before.is_none() && span.after.is_none() {
             self.idle.remove(&(span.size, key));
+            self.idle_bytes -= span.size;
+            self.count_as_in_use(key);
         }
-        self.gaps[span.class].remove(&(span.size, key));
+    }
+
+    fn count_as_in_use(&mut self, whole_segment: Key) {
+        let span = &self.spans[whole_segment];
+        if span.kind != Kind::Single {
+            self.shared_in_use += span.size;
+        }
     }
 }
 
@@ -243,51 +292,64 @@ impl Pool {
 mod tests {
     use super::*;
 
-    fn grow(pool: &mut Pool, address: u64, made_for: u64) -> Block {
-        pool.add(Segment {
-            address,
-            size: segment_size(made_for, u64::MAX),
-            made_for,
-        })
+    const MIB: u64 = 1 << 20;
+
+    fn grow(pool: &mut Pool, kind: Kind, size: u64, block_size: u64) -> Block {
+        let address = (pool.segments.len() as u64) << 40;
+        pool.add(
+            Segment {
+                address,
+                size,
+                kind,
+            },
+            block_size,
+        )
     }
 
     #[test]
     fn neighbours_merge_into_an_idle_segment_in_any_order() {
         for order in [[0, 1, 2], [2, 1, 0], [0, 2, 1], [1, 0, 2]] {
-            let mut pool = Pool::default();
-            let mut blocks = [
-                Some(grow(&mut pool, 0, 256)),
-                pool.alloc(512),
-                pool.alloc(256),
-            ];
+            let mut pool = Pool::new(2 * MIB);
+            let first = grow(&mut pool, Kind::Small, 2 * MIB, 256);
+            let mut blocks = [Some(first), pool.alloc(512, 0), pool.alloc(256, 0)];
             let addresses = blocks.each_ref().map(|b| b.as_ref().unwrap().address);
             assert_eq!(addresses, [0, 256, 768]);
             for i in order {
-                assert!(!pool.has_idle_segment());
+                assert_eq!((pool.idle_bytes, pool.shared_in_use), (0, 2 * MIB));
                 pool.free(blocks[i].take().unwrap());
             }
             assert_eq!(pool.remove_idle(0).map(|s| s.size), Some(2 * MIB));
-            assert_eq!((pool.cached(), pool.spans.is_empty()), (0, true));
+            assert_eq!(
+                (pool.cached, pool.shared_in_use, pool.spans.len()),
+                (0, 0, 0)
+            );
         }
     }
 
     #[test]
-    fn segments_that_touch_do_not_merge() {
-        let mut pool = Pool::default();
-        let blocks = [0, 32 * MIB].map(|address| grow(&mut pool, address, 32 * MIB));
-        blocks.into_iter().for_each(|block| pool.free(block));
-        assert!(pool.alloc_anywhere(33 * MIB).is_none());
-    }
-
-    #[test]
-    fn a_large_segment_serves_a_much_smaller_request_only_as_a_last_resort() {
-        let mut pool = Pool::default();
-        let block = grow(&mut pool, 0, 4096 * MIB);
+    fn a_single_segment_serves_a_smaller_block_only_within_the_allowance() {
+        let mut pool = Pool::new(2 * MIB);
+        let block = grow(&mut pool, Kind::Single, 100 * MIB, 99 * MIB);
+        assert_eq!(pool.excess, 0);
         pool.free(block);
-        for size in [256, MIB, 512 * MIB] {
-            assert!(pool.alloc(size).is_none());
-        }
-        assert!(pool.alloc(3072 * MIB).is_some());
-        assert_eq!(pool.alloc_anywhere(256).unwrap().address, 3072 * MIB);
+        assert!(pool.alloc(90 * MIB, 9 * MIB).is_none());
+        assert!(pool.alloc(50 * MIB, u64::MAX).is_none() && pool.alloc_anywhere(256).is_none());
+        let block = pool.alloc(90 * MIB, 10 * MIB).unwrap();
+        assert_eq!((pool.excess, pool.cached), (10 * MIB, 10 * MIB));
+        pool.free(block);
+        assert_eq!((pool.excess, pool.cached), (0, 100 * MIB));
+    }
+
+    #[test]
+    fn a_segment_ages_only_while_it_is_idle() {
+        let mut pool = Pool::new(2 * MIB);
+        let blocks = [20, 40].map(|size| grow(&mut pool, Kind::Single, size * MIB, size * MIB));
+        blocks.into_iter().for_each(|block| pool.free(block));
+        pool.tick();
+        let used_again = pool.alloc(40 * MIB, 0).unwrap();
+        pool.free(used_again);
+        pool.tick();
+        assert_eq!(pool.remove_older_than(2).map(|s| s.size), Some(20 * MIB));
+        assert!(!pool.has_older_than(2) && pool.has_older_than(1));
     }
 }

@@ -102,7 +102,9 @@ impl Transfers {
                 timeline.drop_kept();
             } else {
                 let _open = streams.submissions.enter()?;
-                return staging.grow(&streams.guarded, len);
+                let chunk = staging.grow(&streams.guarded, len);
+                on.collector.worker.start_decay();
+                return chunk;
             }
         }
     }

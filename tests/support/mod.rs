@@ -3,6 +3,8 @@
 // Each program uses a part of this, and all of it is test code.
 #![allow(dead_code, unused_imports, clippy::unwrap_used)]
 
+#[path = "../double/src/pages.rs"]
+pub mod pages;
 mod stepped;
 
 use std::sync::mpsc::{Sender, channel};

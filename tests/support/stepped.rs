@@ -6,8 +6,10 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use offmap::backend::{Backend, DevicePtr, RawEvent, RawStream};
+use offmap::backend::{ALIGNMENT, Backend, DevicePtr, RawEvent, RawStream};
 use offmap::{Config, Device, Map, Result, Stream};
+
+use super::pages::{PAGE, Pages, Slot};
 
 /// A stream, and a count of its operations.
 type Point = (usize, u64);
@@ -62,6 +64,8 @@ struct State {
     denials: Option<u32>,
     next_address: u64,
     allocations: BTreeMap<u64, u64>,
+    /// With `Some`, memory is used as CUDA's driver uses it. Each allocation's slot is kept by address.
+    pages: Option<(Pages, BTreeMap<u64, Slot>)>,
     queues: Vec<Queue>,
     /// `None` once destroyed.
     events: Vec<Option<Point>>,
@@ -180,7 +184,15 @@ impl Stepped {
         self
     }
 
-    pub fn open(&self, config: Config) -> Device {
+    /// It rounds and packs allocations as CUDA's driver does.
+    pub fn paged(self) -> Self {
+        self.state().pages = Some(Default::default());
+        self
+    }
+
+    /// The cache does not decay, so that the calls that a test counts do not depend on the time.
+    pub fn open(&self, mut config: Config) -> Device {
+        config.cache_timeout = None;
         Device::new(self.clone(), config).unwrap()
     }
 
@@ -283,14 +295,25 @@ unsafe impl Backend for Stepped {
         Ok(state.capacity - state.counts.bytes)
     }
 
+    fn page_size(&self) -> u64 {
+        self.state().pages.as_ref().map_or(ALIGNMENT, |_| PAGE)
+    }
+
     fn alloc(&self, bytes: u64) -> Result<Option<DevicePtr>> {
         let mut state = self.call();
-        if bytes > state.capacity - state.counts.bytes {
+        let (address, capacity, held) = (state.next_address, state.capacity, state.counts.bytes);
+        let used = match &mut state.pages {
+            Some((pages, slots)) => pages.allocate(bytes, capacity).map(|slot| {
+                slots.insert(address, slot);
+                pages.used
+            }),
+            None => held.checked_add(bytes).filter(|sum| *sum <= capacity),
+        };
+        let Some(used) = used else {
             return Ok(None);
-        }
-        let address = state.next_address;
+        };
         state.next_address += bytes;
-        state.counts.bytes += bytes;
+        state.counts.bytes = used;
         state.allocations.insert(address, bytes);
         Ok(Some(address))
     }
@@ -302,7 +325,13 @@ unsafe impl Backend for Stepped {
         state.require(unused, "a free of memory in use");
         let known = state.allocations.remove(&address) == Some(bytes);
         state.require(known, "a free of no allocation");
-        state.counts.bytes -= bytes;
+        state.counts.bytes = match &mut state.pages {
+            Some((pages, slots)) => {
+                pages.free(slots.remove(&address).unwrap());
+                pages.used
+            }
+            None => state.counts.bytes - bytes,
+        };
         state.counts.frees += 1;
         Ok(())
     }

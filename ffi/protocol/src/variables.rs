@@ -78,6 +78,29 @@ pub const VARIABLES: &[Variable] = &[
         meaning: "The most unused device memory to keep",
     },
     Variable {
+        name: "OFFMAP_CACHE_TIMEOUT",
+        flag: "cache-timeout",
+        value: Some("TIME"),
+        default: "1s",
+        meaning: "How long to keep unused memory. none keeps it, for a program that has the device \
+                  to itself",
+    },
+    Variable {
+        name: "OFFMAP_MEMORY_LIMIT",
+        flag: "memory-limit",
+        value: Some("SIZE"),
+        default: "none",
+        meaning: "The most device memory that a process holds, as a size or a percentage of the device",
+    },
+    Variable {
+        name: "OFFMAP_SPILL",
+        flag: "spill",
+        value: Some("SIZE"),
+        default: "off",
+        meaning: "When the device or the limit is full, take up to this much host memory instead of \
+                  failing",
+    },
+    Variable {
         name: "OFFMAP_HEAP",
         flag: "heap",
         value: Some("on|off"),

@@ -199,6 +199,17 @@ unsafe impl Backend for Cuda {
         unsafe { call!(self.cuMemFree_v2(address)) }
     }
 
+    fn page_size(&self) -> u64 {
+        // The granularity of `cuMemAlloc`, as measured on an H200.
+        2 << 20
+    }
+
+    fn kernels_reach_staging(&self) -> bool {
+        // With unified addressing, which every 64-bit process has, `cuMemHostAlloc` maps its memory
+        // into the device at the same address.
+        true
+    }
+
     fn alloc_staging(&self, bytes: usize) -> Result<NonNull<u8>> {
         let mut memory = ptr::null_mut();
         // SAFETY: the driver writes one pointer.

@@ -119,6 +119,16 @@ unsafe impl Backend for Hip {
         unsafe { call!(self.hipFree(address as _)) }
     }
 
+    fn page_size(&self) -> u64 {
+        // This is CUDA's figure. It has not been measured on an AMD GPU.
+        2 << 20
+    }
+
+    fn kernels_reach_staging(&self) -> bool {
+        // `hipHostMalloc` maps its memory into the device at the same address.
+        true
+    }
+
     fn alloc_staging(&self, bytes: usize) -> Result<NonNull<u8>> {
         let mut memory = ptr::null_mut();
         // SAFETY: the runtime writes one pointer.

@@ -3,7 +3,7 @@
 mod stream;
 
 use std::collections::HashMap;
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -81,6 +81,31 @@ unsafe fn event<'a>(raw: RawEvent) -> &'a Event {
     unsafe { &*(raw.0 as *const Event) }
 }
 
+fn map_pages(bytes: usize) -> Result<NonNull<u8>> {
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: a new anonymous mapping disturbs no other memory.
+    let memory = unsafe { libc::mmap(ptr::null_mut(), bytes.max(1), access, flags, -1, 0) };
+    let mapped = NonNull::new(memory.cast()).filter(|_| memory != libc::MAP_FAILED);
+    mapped.ok_or_else(|| last_error("mmap"))
+}
+
+/// # Safety
+///
+/// This is a whole mapping from `map_pages` that nothing uses.
+unsafe fn unmap_pages(memory: *mut u8, bytes: usize) -> Result<()> {
+    // SAFETY: by this function's contract.
+    match unsafe { libc::munmap(memory.cast(), bytes.max(1)) } {
+        0 => Ok(()),
+        _ => Err(last_error("munmap")),
+    }
+}
+
+fn last_error(call: &'static str) -> Error {
+    let error = std::io::Error::last_os_error();
+    Error::driver(call, error.raw_os_error().unwrap_or(0), error.to_string())
+}
+
 // SAFETY: one thread runs each stream's work in order and counts it afterwards. An event holds the
 // count that its stream must reach. Allocations are separate mappings.
 unsafe impl Backend for Host {
@@ -105,26 +130,31 @@ unsafe impl Backend for Host {
         {
             return Ok(None);
         }
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        // SAFETY: a new anonymous mapping disturbs no other memory.
-        let memory = unsafe { libc::mmap(ptr::null_mut(), bytes as usize, access, flags, -1, 0) };
-        if memory == libc::MAP_FAILED {
+        let memory = map_pages(bytes as usize).ok();
+        if memory.is_none() {
             self.used.fetch_sub(bytes, Ordering::Relaxed);
-            return Ok(None);
         }
-        Ok(Some(memory as DevicePtr))
+        Ok(memory.map(|memory| memory.as_ptr() as DevicePtr))
     }
 
     unsafe fn free(&self, address: DevicePtr, bytes: u64) -> Result<()> {
         // SAFETY: the caller returns a whole mapping from `alloc` that nothing uses.
-        if unsafe { libc::munmap(address as *mut _, bytes as usize) } != 0 {
-            let error = std::io::Error::last_os_error();
-            let code = error.raw_os_error().unwrap_or(0);
-            return Err(Error::driver("munmap", code, error.to_string()));
-        }
+        unsafe { unmap_pages(address as *mut u8, bytes as usize) }?;
         self.used.fetch_sub(bytes, Ordering::Relaxed);
         Ok(())
+    }
+
+    fn alloc_staging(&self, bytes: usize) -> Result<NonNull<u8>> {
+        map_pages(bytes)
+    }
+
+    unsafe fn free_staging(&self, memory: NonNull<u8>, bytes: usize) -> Result<()> {
+        // SAFETY: the caller returns a whole mapping from `alloc_staging` that nothing uses.
+        unsafe { unmap_pages(memory.as_ptr(), bytes) }
+    }
+
+    fn kernels_reach_staging(&self) -> bool {
+        true
     }
 
     fn free_waits(&self) -> bool {
