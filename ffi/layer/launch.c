@@ -118,8 +118,10 @@ void GOMP_OFFLOAD_openacc_async_exec(OPENACC_LAUNCH, void *stock_queue) {
   ENTER;
   const char *name = begin_launch(kernel);
   struct queue *queue = queue_find(stock_queue);
-  if (queue) queue_before_work(queue);
-  if (queue && !stock.is_gcn && count) nvptx_note_async_launch(queue);
+  /* offmap counts operations, so that it can wait before the driver's queue fills up, which the
+     deadline at exit could not interrupt. It has to hear of each one that the launch will queue. */
+  int operations = queue && !stock.is_gcn && count && nvptx_note_async_launch(queue) ? 3 : 1;
+  for (int i = 0; queue && i < operations; i++) queue_before_work(queue);
   offmap_exit_stop_thread();
   stock.openacc_async_exec(kernel, count, hosts, targets, dims, opaque, stock_queue);
   if (queue) queue_after_work(queue, name);

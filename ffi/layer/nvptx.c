@@ -64,10 +64,11 @@ offmap_status nvptx_wait_for_queues(struct device *device) {
   return OFFMAP_OK;
 }
 
-void nvptx_note_async_launch(struct queue *queue) {
-  if (!has_argument_blocks()) return;
+bool nvptx_note_async_launch(struct queue *queue) {
+  if (!has_argument_blocks()) return false;
   queue->last_callback = queue->submitted + 1;
   queue->device->nvptx.argument_blocks++;
+  return true;
 }
 
 bool nvptx_has_callbacks(struct device *device) {

@@ -18,8 +18,9 @@ bool nvptx_driver_has_shut_down(void);
    libgomp's device lock, whereas the deadline at exit can interrupt this wait. */
 offmap_status nvptx_wait_for_queues(struct device *device);
 
-/* Records an asynchronous launch with arguments, before it is given to the stock plugin. */
-void nvptx_note_async_launch(struct queue *queue);
+/* Records an asynchronous launch with arguments, before it is given to the stock plugin. Returns
+   whether that plugin will also queue an upload and a stream callback for it. */
+bool nvptx_note_async_launch(struct queue *queue);
 
 /* Whether one of the stock plugin's stream callbacks may still be due. */
 bool nvptx_has_callbacks(struct device *device);

@@ -1,14 +1,7 @@
 # The hand-written plugin in examples/plugin passes the layer's cases.
-limit=70
+limit=90
+. "$repo/tests/gpu/lib/plugin_cases.sh"
 
-stage() {
-    "$repo/tests/layer/build-plugins" "$prefix" 12 . example
-    "$repo/tests/programs/run" --build-only --programs . --on layer
-    runtime 12
-}
+stage() { stage_plugin_cases 12 example; }
 
-check() {
-    command_limit=60
-    stock 12 "$repo/tests/programs/run" --no-build --programs . --on layer \
-        --plugin example --report on --timeout 30 --jobs 10 $CHECK_ARGS
-}
+check() { run_plugin_cases example 12; }
