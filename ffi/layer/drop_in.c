@@ -23,9 +23,10 @@ static void collect_stock_plugin(void) {
   WRAPPED_ENTRIES(COLLECT)
 }
 
-/* libgomp calls this before it looks for any other entry point. */
+/* libgomp calls this before it looks for any other entry point, and refuses a plugin of version 0. */
 unsigned GOMP_OFFLOAD_version(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, collect_stock_plugin);
+  if (gomp.is_unknown) return gomp.error("offmap: the drop-in serves only GCC 12 to 16"), 0;
   return stock.version();
 }

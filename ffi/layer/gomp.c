@@ -18,4 +18,6 @@ void gomp_find(void) {
   /* libgomp 13 was the first to export the one symbol, and libgomp 14 the other. */
   gomp.version = 1 + !!dlsym(library, "GOMP_PLUGIN_target_rev") +
                  !!dlsym(library, "GOMP_target_map_indirect_ptr");
+  /* These two came with libgomp 12 and 17. */
+  gomp.is_unknown = error && (!dlsym(library, "GOMP_teams4") || dlsym(library, "omp_get_supported_teams_dim"));
 }

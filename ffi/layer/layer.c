@@ -83,14 +83,24 @@ static void find_stock_plugin(void) {
   gomp_find();
   stock.wrapper = "layer";
   stock.is_gcn = !strcmp(PLUGIN_NAME, "gcn");
+  if (gomp.is_unknown) return;
   if (name && *name) try_named_plugin(name);
   if (!stock.version) try_plugin_beside_libgomp();
 }
 
-/* libgomp calls this before it looks for any other entry point. */
+/* The selector asks this before it stands for the layer. Of the two layers, one prints the notice. */
+bool GOMP_OFFLOAD_offmap_declines(void) {
+  gomp_find();
+  if (gomp.is_unknown && !strcmp(PLUGIN_NAME, "gcn"))
+    fputs("offmap: the layer serves GCC 12 to 16, so the program stays on GCC's own plugin\n", stderr);
+  return gomp.is_unknown;
+}
+
+/* libgomp calls this before it looks for any other entry point, and refuses a plugin of version 0. */
 unsigned GOMP_OFFLOAD_version(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, find_stock_plugin);
+  if (gomp.is_unknown) return gomp.error("offmap: the " PLUGIN_NAME " layer serves only GCC 12 to 16"), 0;
   return stock.version ? stock.version() : gomp.version;
 }
 
