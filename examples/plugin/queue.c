@@ -5,8 +5,12 @@
 
 enum { NAME_SIZE = 32 };
 
+/* Reports call the queues A to Z, then AA and so on, because a number would be taken for the
+   program's async argument. Messages use the same names. */
 static const char *name_of(struct queue *queue, char name[NAME_SIZE]) {
-  snprintf(name, NAME_SIZE, "queue %u", queue->number);
+  char letters[8] = "", *first = &letters[sizeof letters - 1];
+  for (unsigned rest = queue->number; rest; rest = (rest - 1) / 26) *--first = 'A' + (rest - 1) % 26;
+  snprintf(name, NAME_SIZE, "queue %s", first);
   return name;
 }
 
