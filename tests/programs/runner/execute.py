@@ -65,6 +65,9 @@ def environment(case: Case, setup: Setup, scratch: Path) -> dict[str, str]:
     libraries = [case.target.plugin, on_double and setup.double, env.get("LD_LIBRARY_PATH")]
     if any(libraries):
         env["LD_LIBRARY_PATH"] = ":".join(str(folder) for folder in libraries if folder)
+    if on_double:
+        # Otherwise a program's first run would make other driver calls than its later ones.
+        env["CUDA_CACHE_DISABLE"] = "1"
     if on_double and case.target.device == "layer":
         # GCC's plugin breaks these rules in ways that the real driver puts up with.
         env["DOUBLE_ALLOW"] = "free,callback,context,leak"

@@ -1,10 +1,9 @@
 //! Links an image's PTX, tuned and with the in-kernel heap, and loads it on a GPU.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_int};
-use std::ptr::{null, null_mut};
+use std::ffi::c_int;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, LazyLock};
 
 use offmap::Error;
 use offmap::backend::cuda::driver::{Handle, OUT_OF_MEMORY};
@@ -17,27 +16,8 @@ use crate::engine::kernel::{Kernel, Module};
 use crate::error::{Failure, Outcome};
 use crate::gomp::{self, image::Image};
 
-const INPUT_PTX: c_int = 1;
-const ERROR_LOG: c_int = 5;
-const ERROR_LOG_BYTES: c_int = 6;
-const OPTIMIZATION_LEVEL: c_int = 7;
 const MAX_THREADS_PER_BLOCK: c_int = 0;
 const REGISTERS: c_int = 4;
-
-/// The level that `GOMP_NVPTX_JIT` asks for, as in `-O2`.
-static JIT_LEVEL: LazyLock<Option<usize>> = LazyLock::new(|| {
-    let (text, mut level) = (std::env::var("GOMP_NVPTX_JIT").ok()?, None);
-    for word in text.split_whitespace() {
-        match word.strip_prefix("-O").map(str::parse) {
-            Some(Ok(number @ 0..=4)) => level = Some(number),
-            _ => {
-                gomp::get().error("Error parsing GOMP_NVPTX_JIT");
-                break;
-            }
-        }
-    }
-    level
-});
 
 impl Gpu {
     pub fn load(&self, image: &Image, settings: &Settings) -> Outcome<Module> {
@@ -75,44 +55,6 @@ impl Gpu {
             Some(objects) => Some(self.link(&objects)),
             None => (changed > 0).then(|| self.link(&objects)),
         }
-    }
-
-    fn link(&self, objects: &[impl AsRef<[u8]>]) -> Outcome<Handle> {
-        let (mut log, level) = (vec![0_u8; 4096], JIT_LEVEL.unwrap_or(0));
-        let mut options = [ERROR_LOG, ERROR_LOG_BYTES, OPTIMIZATION_LEVEL];
-        let mut values = [log.as_mut_ptr() as usize, log.len() - 1, level];
-        let count = if JIT_LEVEL.is_some() { 3 } else { 2 };
-        let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
-        // SAFETY: the options and the log outlive the linker, the texts end in NUL, and the linked
-        // code is loaded before the linker that owns it is destroyed.
-        let linked = (|| unsafe {
-            let (mut state, mut code, mut size, mut module) = (0, null(), 0, 0);
-            call!(self.api.cuLinkCreate_v2(count, options, values, &mut state))?;
-            scopeguard::defer!(drop(call!(self.api.cuLinkDestroy(state))));
-            for text in objects.iter().map(AsRef::as_ref) {
-                let (add, start, len) = (self.api.cuLinkAddData_v2, text.as_ptr(), text.len());
-                let add = || {
-                    add(
-                        state,
-                        INPUT_PTX,
-                        start,
-                        len,
-                        null(),
-                        0,
-                        null_mut(),
-                        null_mut(),
-                    )
-                };
-                self.call("cuLinkAddData_v2", add)?;
-            }
-            call!(self.api.cuLinkComplete(state, &mut code, &mut size))?;
-            call!(self.api.cuModuleLoadData(&mut module, code)).map(|()| module)
-        })();
-        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
-        linked.map_err(|error| match &*log.to_string_lossy() {
-            "" => error.into(),
-            log => Failure::Refused(format!("Link error log {log}\n{error}")),
-        })
     }
 
     fn function_attribute(&self, function: Handle, which: c_int) -> Outcome<u32> {

@@ -1,9 +1,11 @@
 //! One GPU. All of the plugin's own calls to the CUDA driver are in this folder.
 
 mod api;
+mod compile;
 mod events;
 mod globals;
 mod gpu;
+mod jit_cache;
 mod launch;
 mod link;
 mod memory;
