@@ -74,8 +74,12 @@ pub struct Settings {
     pub heap: bool,
     /// `OFFMAP_TUNING`.
     pub tuning: bool,
-    /// `OFFMAP_NOWAIT`.
-    pub nowait: bool,
+    /// `OFFMAP_KERNEL_STACK`, in bytes. `None` leaves it to the kernels' frames.
+    pub kernel_stack: Option<u64>,
+    /// `OFFMAP_KERNEL_HEAP`, in bytes. `None` leaves it to the driver.
+    pub kernel_heap: Option<u64>,
+    /// `OFFMAP_NOWAIT`. `None` stands for `auto`.
+    pub nowait: Option<bool>,
     /// `OFFMAP_ASYNC_DOWNLOADS`.
     pub async_downloads: bool,
     /// `OFFMAP_REPORT`.
@@ -98,7 +102,9 @@ impl Default for Settings {
             host_memory: None,
             heap: true,
             tuning: true,
-            nowait: true,
+            kernel_stack: None,
+            kernel_heap: None,
+            nowait: None,
             async_downloads: false,
             report: None,
             trace: None,
@@ -127,7 +133,9 @@ impl Settings {
             host_memory: source.text("OFFMAP_HOST_MEMORY", capacity)?,
             heap: switch("OFFMAP_HEAP", default.heap)?,
             tuning: switch("OFFMAP_TUNING", default.tuning)?,
-            nowait: switch("OFFMAP_NOWAIT", default.nowait)?,
+            kernel_stack: source.text("OFFMAP_KERNEL_STACK", stack_size)?,
+            kernel_heap: source.text("OFFMAP_KERNEL_HEAP", capacity)?,
+            nowait: source.text("OFFMAP_NOWAIT", switch_or_auto)?.flatten(),
             async_downloads: switch("OFFMAP_ASYNC_DOWNLOADS", default.async_downloads)?,
             report: source.read("OFFMAP_REPORT", |value| match value == "-" {
                 true => Ok(ReportTarget::Summary),
@@ -169,6 +177,20 @@ fn capacity(text: &str) -> Parsed<u64> {
     match parse::size(text)? {
         bytes if bytes < 1 << 20 => Err("a size of at least 1M"),
         bytes => Ok(bytes),
+    }
+}
+
+fn stack_size(text: &str) -> Parsed<u64> {
+    match parse::size(text)? {
+        bytes @ 0x400..=0x4000_0000 => Ok(bytes),
+        _ => Err("a size from 1K to 1G"),
+    }
+}
+
+fn switch_or_auto(text: &str) -> Parsed<Option<bool>> {
+    match text.trim().eq_ignore_ascii_case("auto") {
+        true => Ok(None),
+        false => parse::switch(text).map(Some).or(Err("auto, on or off")),
     }
 }
 
@@ -236,6 +258,8 @@ mod tests {
             ("OFFMAP_HOST_DEVICES", "0"),
             ("OFFMAP_HOST_DEVICES", "65"),
             ("OFFMAP_HOST_MEMORY", "512"),
+            ("OFFMAP_KERNEL_STACK", "2G"),
+            ("OFFMAP_KERNEL_HEAP", "256"),
             ("OFFMAP_NOWAIT", "later"),
             ("OFFMAP_REPORT", "r.%q.json"),
             ("OFFMAP_TRACE", "-"),

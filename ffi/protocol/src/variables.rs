@@ -116,12 +116,26 @@ pub const VARIABLES: &[Variable] = &[
                   wrote them",
     },
     Variable {
+        name: "OFFMAP_KERNEL_STACK",
+        flag: "kernel-stack",
+        value: Some("SIZE"),
+        default: "what the kernel's frames need",
+        meaning: "The stack of each thread of an OpenMP kernel, rounded up to a power of two",
+    },
+    Variable {
+        name: "OFFMAP_KERNEL_HEAP",
+        flag: "kernel-heap",
+        value: Some("SIZE"),
+        default: "8M",
+        meaning: "The heap inside kernels, which malloc and Fortran's automatic arrays use",
+    },
+    Variable {
         name: "OFFMAP_NOWAIT",
         flag: "nowait",
-        value: Some("on|off"),
-        default: "on",
+        value: Some("auto|on|off"),
+        default: "auto",
         meaning: "Run target nowait regions asynchronously. off ignores nowait, as GCC's plugin \
-                  does",
+                  does, and auto does so where it could hang or be slower",
     },
     Variable {
         name: "OFFMAP_ASYNC_DOWNLOADS",

@@ -8,8 +8,7 @@ use super::boundary::{attach, or_exit};
 use crate::engine::Kernel;
 use crate::error::{Outcome, catch_panic};
 use crate::gomp::geometry::Request;
-use crate::launch::Region;
-use crate::sys::loaded;
+use crate::launch::{Region, nowait};
 
 /// # Safety
 ///
@@ -57,10 +56,8 @@ unsafe extern "C" fn async_run(
 
 /// A bad setting is reported when libgomp counts the devices.
 extern "C" fn resolve_async_run() -> Option<AsyncRun> {
-    let nowait = || Settings::from_env().map_or(true, |settings| settings.nowait);
-    // libgomp never completes a `nowait` region that it has had to run on the host.
-    let may_fall_back = || loaded::object_without_image(loaded::OPENMP_LAUNCH).is_some();
-    let is_offered = catch_panic(|| Ok(nowait() && !may_fall_back()));
+    let settings = || Settings::from_env().unwrap_or_default();
+    let is_offered = catch_panic(|| Ok(nowait::is_offered(&settings())));
     is_offered.unwrap_or(false).then_some(async_run)
 }
 

@@ -28,6 +28,8 @@ pub struct Libgomp {
     pub(super) goacc_thread: extern "C" fn() -> *mut c_void,
     pub(super) profiling_dispatch: unsafe extern "C" fn(*mut c_int, *mut c_void, *mut c_int),
     target: Target,
+    num_threads: extern "C" fn() -> c_int,
+    proc_bind: extern "C" fn() -> c_int,
     reverse: Option<Reverse>,
     is_present: extern "C" fn(usize, c_int) -> c_int,
     acc_deviceptr: extern "C" fn(usize) -> usize,
@@ -95,6 +97,8 @@ impl Libgomp {
                 goacc_thread: function(handle, c"GOMP_PLUGIN_goacc_thread")?,
                 profiling_dispatch: function(handle, c"GOMP_PLUGIN_goacc_profiling_dispatch")?,
                 target: function(handle, c"GOMP_target_ext")?,
+                num_threads: function(handle, c"omp_get_num_threads")?,
+                proc_bind: function(handle, c"omp_get_proc_bind")?,
                 reverse: function(handle, c"GOMP_PLUGIN_target_rev").ok(),
                 is_present: function(handle, c"omp_target_is_present")?,
                 acc_deviceptr: function(handle, c"acc_deviceptr")?,
@@ -146,6 +150,14 @@ impl Libgomp {
     /// `GOMP_OPENACC_DIM` for gangs (0) or workers (1); 0 if unset.
     pub fn default_dim(&self, axis: u32) -> u32 {
         (self.acc_default_dim)(axis).max(0) as u32
+    }
+
+    /// How many threads of the calling thread's team run on its CPUs. Bound threads have their own.
+    pub fn threads_sharing_cpus(&self) -> usize {
+        match (self.proc_bind)() {
+            0 => (self.num_threads)() as usize,
+            _ => 1,
+        }
     }
 
     /// # Safety

@@ -1,6 +1,7 @@
 //! Launches of kernels, and what GCC's runtime on the device needs from the host around them.
 
 mod indirect;
+pub mod nowait;
 pub mod openacc;
 mod openmp;
 mod reverse;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use offmap::{Stream, Ticket};
 
+use super::nowait;
 use super::reverse::Reverse;
 use super::soft_stacks::SoftStacks;
 use crate::context::Context;
@@ -82,6 +83,10 @@ impl Regions {
             Outcome::Ok(lease)
         };
         let lease = self.context.fail_on_fault(start())?;
+        if nowait::ends_while_waited_for(&self.context, &lease.stream) {
+            complete_task();
+            return Ok(());
+        }
         let (context, queues, held) = (self.context.clone(), self.queues.clone(), lease.clone());
         let has_data = region.variables != 0;
         Ok(lease.stream.notify(move |result| {

@@ -67,9 +67,27 @@ pub fn dynamic_names_at(address: usize) -> Option<Vec<String>> {
 pub fn object_without_image(launch: &CStr) -> Option<PathBuf> {
     find_map(|object| {
         let names = dynamic_names(object)?;
-        let is_libgomp = contains(names, b"GOMP_PLUGIN_");
-        let launches = !is_libgomp && contains(names, launch.to_bytes_with_nul());
         let has_image = || contains(names, b"GOMP_offload_register") && has_ptx(object);
-        (launches && !has_image()).then(|| object.path())
+        (launches(names, launch) && !has_image()).then(|| object.path())
     })
+}
+
+/// Whether the program may load a library that has OpenMP regions: it or a library with regions calls
+/// `dlopen`, or it does not itself link libgomp, as an interpreter does not.
+pub fn may_load_more_regions() -> bool {
+    let mut is_program = true;
+    let loads_more = find_map(|object| {
+        // The loader lists the program first.
+        let is_program = std::mem::take(&mut is_program);
+        let names = dynamic_names(object)?;
+        let launches = launches(names, OPENMP_LAUNCH);
+        let opens = (is_program || launches) && contains(names, b"dlopen\0");
+        (opens || is_program && !contains(names, b"libgomp.so")).then_some(())
+    });
+    loads_more.is_some()
+}
+
+/// Whether the object with these dynamic names calls `launch`, rather than defining it as libgomp does.
+fn launches(names: &[u8], launch: &CStr) -> bool {
+    contains(names, launch.to_bytes_with_nul()) && !contains(names, b"GOMP_PLUGIN_")
 }
