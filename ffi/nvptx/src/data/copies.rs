@@ -14,6 +14,9 @@ use crate::queues::{Queue, Queues};
 use crate::sys::host_stack;
 use crate::sys::thread::SERVING;
 
+/// An upload of up to this size reaches the device within microseconds.
+const SMALL_UPLOAD: usize = 64 << 10;
+
 /// The two ends of a copy between the host and the device.
 #[derive(Clone, Copy)]
 pub struct Transfer {
@@ -108,14 +111,33 @@ impl Copies {
         }
         // SAFETY: by this function's contract.
         let _call = unsafe { self.observe(Operation::Upload, copy) };
-        self.queues.submit(queue, |stream| {
+        let start = |stream: &Stream| {
             // SAFETY: by this function's contract.
             let upload = |to| unsafe { stream.upload_raw(to, copy.host, copy.len) };
-            if self.start((stream, queue), copy, upload)? && queue.is_some() {
+            self.start((stream, queue), copy, upload)
+        };
+        if queue.is_none() {
+            return self.queues.synchronously(|stream| {
+                let may_return_early = self.may_return_early(copy);
+                Ok(start(stream)? || !may_return_early)
+            });
+        }
+        self.queues.submit(queue, |stream| {
+            if start(stream)? {
                 self.queues.pinned_copy_queued.store(true, Release);
             }
             Ok(())
         })
+    }
+
+    /// Whether a synchronous upload from pageable memory may return once its source has been read.
+    ///
+    /// That is what CUDA documents for `cuMemcpyHtoD`, which GCC's plugin uses: it waits for the
+    /// default stream, and may then return before the data has reached the device. All later work
+    /// follows the default stream.
+    fn may_return_early(&self, copy: Transfer) -> bool {
+        let gpu = self.context.engine.gpu();
+        copy.len <= SMALL_UPLOAD && gpu.is_some_and(|gpu| gpu.is_default_stream_idle())
     }
 
     /// # Safety
@@ -135,6 +157,15 @@ impl Copies {
             self.start((stream, queue), copy, download)
         };
         if queue.is_none() {
+            let (read_back, sync) = (&self.queues.read_back, &self.queues.sync);
+            // Memory that the driver knows may not be the CPU's to write.
+            let is_pageable =
+                || !copy.host.is_null() && sync.stream().is_pinned(copy.host) == Ok(false);
+            let ends = (copy.host, copy.device, copy.len);
+            // SAFETY: by this function's contract.
+            if unsafe { read_back.serve(&self.context, ends, is_pageable) } {
+                return Ok(());
+            }
             return (self.queues).synchronously(|stream| start(stream, Arrival::OnReturn));
         }
         self.queues.submit(queue, |stream| {

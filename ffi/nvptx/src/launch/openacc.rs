@@ -4,7 +4,7 @@ use crate::engine::{Kernel, Launch};
 use crate::error::Outcome;
 use crate::gomp::geometry::Dims;
 use crate::gomp::{self, profiling};
-use crate::queues::{Queue, Queues};
+use crate::queues::{Construct, Queue, Queues};
 
 /// The array of addresses and values that a kernel takes.
 #[derive(Clone, Copy)]
@@ -22,6 +22,11 @@ pub fn exec(
     queue: Option<&Queue>,
 ) -> Outcome<()> {
     let _call = (queues.sync.context.observer).kernel_call(kernel, queue.is_none());
+    // The array is at the head of the construct's own block, if libgomp has uploaded it.
+    let mut construct = match (array, queue) {
+        (Array::OnDevice(own), None) => queues.read_back.begin(&queues.sync.context, kernel, own),
+        _ => None,
+    };
     queues.submit(queue, |stream| {
         let (libgomp, queue) = (gomp::get(), queue.unwrap_or(&queues.sync));
         let (context, mut dims) = (&queue.context, kernel.dims.or(dims));
@@ -46,6 +51,8 @@ pub fn exec(
             context.launch((stream, queue.number), &mut operation, kernel, launch)
         })?;
         libgomp.debug(format_args!("  nvptx_exec: kernel {name}: finished"));
-        Ok(())
-    })
+        Ok((construct.as_mut()).map_or(Ok(()), |c| c.after_launch(stream))?)
+    })?;
+    construct.into_iter().for_each(Construct::finish);
+    Ok(())
 }

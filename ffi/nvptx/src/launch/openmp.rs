@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::engine::{Kernel, Launch, LaunchSize, RegionLaunch, STACK_BYTES};
 use crate::error::Outcome;
 use crate::gomp::{self, geometry::Request};
-use crate::queues::Queues;
+use crate::queues::{Construct, Queues};
 
 /// How long `--check` holds back a `nowait` region. A plugin is not told when the program waits.
 const HELD_FOR: Duration = Duration::from_millis(5);
@@ -48,13 +48,19 @@ impl Regions {
     /// Runs a region and waits for it.
     pub fn run(&self, region: Region) -> Outcome<()> {
         let _call = self.context.observer.kernel_call(region.kernel, true);
+        let (context, read_back) = (&self.context, &self.queues.read_back);
+        scopeguard::defer!(read_back.note_write());
         let run = || {
             if self.reverse.is_on() {
                 return self.reverse.serve(|stream| self.submit(region, stream));
             }
             let lease = self.queues.omp.lease(&self.context)?;
+            let mut construct = read_back.begin(context, region.kernel, region.variables);
             self.submit(region, &lease.stream)?;
-            Ok(lease.stream.synchronize()?)
+            (construct.as_mut()).map_or(Ok(()), |c| c.after_launch(&lease.stream))?;
+            lease.stream.synchronize()?;
+            construct.into_iter().for_each(Construct::finish);
+            Ok(())
         };
         self.context.fail_on_fault(run())
     }
@@ -65,8 +71,12 @@ impl Regions {
     ///
     /// `task` is libgomp's token for this region.
     pub unsafe fn start(&self, region: Region, task: usize) -> Outcome<()> {
-        // SAFETY: by this function's contract, and each path below calls this at most once.
-        let complete_task = move || unsafe { gomp::get().complete_task(task) };
+        let queues = self.queues.clone();
+        let complete_task = move || {
+            queues.read_back.note_write();
+            // SAFETY: by this function's contract, and this closure runs at most once.
+            unsafe { gomp::get().complete_task(task) }
+        };
         let _call = self.context.observer.nowait_call(region.kernel);
         if self.reverse.is_on() {
             return self.run(region).map(|()| complete_task());

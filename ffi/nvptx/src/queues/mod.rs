@@ -3,6 +3,7 @@
 mod arguments;
 mod omp_streams;
 mod queue;
+mod read_back;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,6 +13,8 @@ use offmap_protocol::Operation;
 
 use self::omp_streams::OmpStreams;
 pub use self::queue::Queue;
+pub use self::read_back::Construct;
+use self::read_back::ReadBack;
 use crate::context::Context;
 use crate::error::Outcome;
 use crate::sys::lock::{Mutex, QUEUES};
@@ -24,6 +27,7 @@ pub struct Queues {
     /// The OpenACC queues, in order of first use.
     list: Mutex<Vec<Arc<Queue>>, QUEUES>,
     pub omp: OmpStreams,
+    pub read_back: ReadBack,
     /// This is set when a copy of pinned memory is queued. The program can see when that happens.
     pub pinned_copy_queued: AtomicBool,
     /// This is set by each synchronous operation.
@@ -39,6 +43,7 @@ impl Queues {
             sync: Queue::new(context, 0, Arc::new(stream)),
             list: Mutex::default(),
             omp: OmpStreams::default(),
+            read_back: ReadBack::default(),
             pinned_copy_queued: AtomicBool::new(false),
             ran_synchronously: AtomicBool::new(false),
         })
@@ -76,6 +81,7 @@ impl Queues {
     /// Runs a synchronous operation. `submit` returns whether its work has yet to be waited for.
     pub fn synchronously(&self, submit: impl FnOnce(&Stream) -> Outcome<bool>) -> Outcome<()> {
         self.ran_synchronously.store(true, Relaxed);
+        scopeguard::defer!(self.read_back.note_write());
         self.context
             .fail_on_fault(self.wait_for_all().and_then(|()| {
                 let stream = self.sync.stream();
@@ -95,6 +101,7 @@ impl Queues {
         let Some(queue) = queue else {
             return self.synchronously(|stream| submit(stream).map(|()| true));
         };
+        scopeguard::defer!(self.read_back.note_write());
         let stream = queue.stream_after(&self.sync);
         (self.context).defer_fault(stream.and_then(|stream| submit(&stream)))
     }

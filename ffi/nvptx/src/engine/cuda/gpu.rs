@@ -178,6 +178,13 @@ impl Gpu {
         self.driver.check(name, code)
     }
 
+    /// Whether the legacy default stream, and so every blocking stream, has no work left.
+    pub fn is_default_stream_idle(&self) -> bool {
+        const LEGACY_STREAM: Handle = 1;
+        // SAFETY: every context has this stream.
+        unsafe { call!(self.driver.cuStreamQuery(LEGACY_STREAM)) }.is_ok()
+    }
+
     /// Delivers what completed kernels printed, which synchronising any stream does.
     pub fn flush_output(&self) -> Outcome<()> {
         // SAFETY: the stream lives until `close`.

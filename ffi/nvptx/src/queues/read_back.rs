@@ -1,0 +1,132 @@
+//! Saves a synchronous construct the round trip of its small downloads.
+//!
+//! libgomp gives a construct one block for its arguments and for the data that it maps anew, and
+//! passes that block's address to the launch. Once the kernel has ended, it downloads the results from
+//! the block and frees it, and none of the program's code runs in between. So if downloads followed a
+//! kernel last time, its small block is read back right behind it, and the wait for the kernel covers
+//! both. The downloads are then served from that copy, unless any thread has since done anything that
+//! could write to the device.
+//!
+//! libgomp 12 does not show which block is an OpenACC construct's own, so those are not read back.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use offmap::{Download, Map, Place, Stream};
+
+use crate::context::Context;
+use crate::engine::Kernel;
+
+const LARGEST_BLOCK: usize = 512;
+const KERNELS: usize = 64;
+
+/// A construct with a small block, from just before its launch.
+pub struct Construct {
+    block: Map,
+    /// The address of its kernel, which only names it.
+    kernel: usize,
+    /// What the device's count of writes will be if the kernel is the only one.
+    writes: u64,
+    download: Option<Download>,
+}
+
+/// What a thread knows of the construct that it has just run. It needs no destructor.
+struct Latest {
+    /// The block, the kernel, the count of writes, and whether `bytes` holds the block.
+    construct: Option<(Map, usize, u64, bool)>,
+    bytes: [u8; LARGEST_BLOCK],
+    /// The kernels whose latest launch was followed by a download, each in a place that it picks.
+    followed: [usize; KERNELS],
+}
+
+thread_local! {
+    static LATEST: RefCell<Latest> = const {
+        RefCell::new(Latest { construct: None, bytes: [0; LARGEST_BLOCK], followed: [0; KERNELS] })
+    };
+}
+
+fn place_of(kernel: usize) -> usize {
+    kernel / size_of::<Kernel>() % KERNELS
+}
+
+#[derive(Default)]
+pub struct ReadBack {
+    writes: AtomicU64,
+}
+
+impl ReadBack {
+    /// Counts work that may write to the device, once a download would have to show its effect.
+    pub fn note_write(&self) {
+        self.writes.fetch_add(1, Ordering::AcqRel);
+    }
+
+    /// Begins a synchronous construct whose own block starts at `own`. Its launch counts as one write.
+    pub fn begin(&self, context: &Context, kernel: &Kernel, own: u64) -> Option<Construct> {
+        let block = context.device.find_untracked(own)?;
+        let is_worthwhile = context.engine.has_cuda_streams() && block.size <= LARGEST_BLOCK as u64;
+        is_worthwhile.then(|| Construct {
+            block,
+            kernel: std::ptr::from_ref(kernel).addr(),
+            writes: self.writes.load(Ordering::Acquire) + 1,
+            download: None,
+        })
+    }
+
+    /// Copies `len` bytes at `from` to `to` if they have been read back, and returns whether it did.
+    ///
+    /// # Safety
+    ///
+    /// `to` is writable for `len` bytes, unless `is_pageable` says no.
+    pub unsafe fn serve(
+        &self,
+        context: &Context,
+        (to, from, len): (*mut u8, u64, usize),
+        is_pageable: impl FnOnce() -> bool,
+    ) -> bool {
+        let Some((block, kernel, writes, has_bytes)) = LATEST.with_borrow(|l| l.construct) else {
+            return false;
+        };
+        let offset = from.wrapping_sub(block.address);
+        let is_current = offset.saturating_add(len as u64) <= block.size
+            && writes == self.writes.load(Ordering::Acquire)
+            && context.device.find_untracked(from) == Some(block)
+            && is_pageable();
+        is_current
+            && LATEST.with_borrow_mut(|latest| {
+                latest.followed[place_of(kernel)] = kernel;
+                if has_bytes {
+                    let bytes = &latest.bytes[offset as usize..][..len];
+                    // SAFETY: by this function's contract.
+                    unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), len) };
+                }
+                has_bytes
+            })
+    }
+}
+
+impl Construct {
+    /// Queues the copy behind the kernel on `stream`, if downloads are expected.
+    pub fn after_launch(&mut self, stream: &Stream) -> offmap::Result<()> {
+        let forget =
+            |latest: &mut Latest| std::mem::take(&mut latest.followed[place_of(self.kernel)]);
+        if LATEST.with_borrow_mut(forget) == self.kernel {
+            let len = self.block.size as usize;
+            // SAFETY: the block is an untracked map of that length, which libgomp frees only after
+            // the construct.
+            let from = unsafe { Place::address(self.block.address) };
+            self.download = Some(stream.start_download(from, len)?);
+        }
+        Ok(())
+    }
+
+    /// Takes in the copy, once the stream has been waited for. If that fails, so will the downloads.
+    pub fn finish(self) {
+        let mut bytes = [0; LARGEST_BLOCK];
+        let read = |download: Download| download.read(&mut bytes[..self.block.size as usize]);
+        let has_bytes = self.download.map(read) == Some(Ok(()));
+        LATEST.with_borrow_mut(|latest| {
+            latest.construct = Some((self.block, self.kernel, self.writes, has_bytes));
+            latest.bytes = bytes;
+        });
+    }
+}
