@@ -3,10 +3,12 @@
    flags: -fopenmp
    only: double
    except: layer
+   env: OFFMAP_NOWAIT=on
 
    case: warm_regions_cost_no_driver_allocation
    case: threads_take_turns_with_the_only_soft_stacks
-   env: DOUBLE_MEMORY=60M
+   env: DOUBLE_MEMORY=60M OFFMAP_KERNEL_STACK=128K
+   case: small_results_come_back_as_one_copy
    case: drain_returns_everything
    report: drained >= 1
 */
@@ -26,6 +28,18 @@ static void mixed_round(void) {
 
 static void warm_regions_cost_no_driver_allocation(void) {
   expect_no_driver_cost_when_warm(mixed_round);
+}
+
+static void small_results_come_back_as_one_copy(void) {
+  int sum = 0, last = 0;
+  uint64_t before = 0;
+  for (int step = 1; step <= 21; step++) {
+#pragma omp target map(sum, last)
+    sum += last = step;
+    CHECK(last == step && sum == step * (step + 1) / 2);
+    if (step == 1) before = DOUBLE(calls)("cuMemcpyDtoHAsync");
+  }
+  CHECK(DOUBLE(calls)("cuMemcpyDtoHAsync") - before == 20);
 }
 
 static void linger(void *data, int device, const char *kernel) { (void)data, (void)device, (void)kernel, usleep(2000); }
@@ -57,4 +71,4 @@ static void drain_returns_everything(void) {
 }
 
 CASES(CASE(warm_regions_cost_no_driver_allocation), CASE(drain_returns_everything),
-      CASE(threads_take_turns_with_the_only_soft_stacks))
+      CASE(small_results_come_back_as_one_copy), CASE(threads_take_turns_with_the_only_soft_stacks))

@@ -3,6 +3,7 @@
    flags: -fopenmp
    only: double
    except: layer
+   env: OFFMAP_NOWAIT=on
 
    case: update_of_another_array_is_no_breach
    case: update_of_another_array_is_no_breach.pool_off
