@@ -8,6 +8,7 @@
 mod edits;
 pub mod heap;
 pub mod lanes;
+pub mod memory;
 mod retry;
 mod syntax;
 mod target;

@@ -28,3 +28,14 @@ pub fn with_atomic_addition(text: &str) -> Option<String> {
     let [old, new] = [target, target.max(ADDS_DOUBLES)].map(|n| format!("\n.target sm_{n}"));
     Some(text.replacen(&old, &new, 1))
 }
+
+/// The version and target of `text`, so that a driver that takes it takes ours too.
+pub fn preamble_of(text: &str) -> Option<String> {
+    let setting = |directive| {
+        let mut lines = text.lines();
+        let value = lines.find_map(|line| line.trim_start().strip_prefix(directive))?;
+        value.split(',').next()
+    };
+    let (version, target) = (setting(".version")?, setting(".target")?);
+    Some(format!(".version{version}\n.target{target}\n"))
+}

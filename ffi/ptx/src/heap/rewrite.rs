@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use crate::syntax::is_in_name;
+use crate::target::preamble_of;
 
 const HEAP_SOURCE: &str = include_str!("heap.ptx");
 const MALLOC_SOURCE: &str = include_str!("malloc.ptx");
@@ -67,17 +68,6 @@ pub fn link_in<'a>(objects: &[&'a [u8]], compute_major: u32) -> Option<Vec<Cow<'
             .map(|text| text.into_bytes().into()),
     );
     Some(linked)
-}
-
-/// The version and target of `text`, so that a driver that takes it takes ours too.
-fn preamble_of(text: &str) -> Option<String> {
-    let setting = |directive| {
-        let mut lines = text.lines();
-        let value = lines.find_map(|line| line.trim_start().strip_prefix(directive))?;
-        value.split(',').next()
-    };
-    let (version, target) = (setting(".version")?, setting(".target")?);
-    Some(format!(".version{version}\n.target{target}\n"))
 }
 
 /// Where `text` names a function, or `None` if it does so in an unexpected way.
