@@ -3,12 +3,13 @@
 
 use std::sync::Arc;
 
+use offmap::backend::cuda::driver::OUT_OF_MEMORY;
 use offmap::{Config, Device, Error, Operation, Stream, StreamOptions};
 use offmap_exit::FaultNotice;
 use offmap_protocol::{Settings, now_ns};
 
 use crate::engine::{Engine, Kernel, Kind, Launch};
-use crate::error::{Failure, Outcome};
+use crate::error::{Failure, Outcome, warn};
 use crate::gomp;
 use crate::observe::Observer;
 
@@ -53,6 +54,18 @@ impl Context {
         (self.device).create_stream_with(&stream_options(name, blocking))
     }
 
+    /// Runs a step for which the driver itself may need memory, as a link or a launch does. If there is
+    /// none, the pool gives back its cache and the step runs again.
+    pub fn with_room<T>(&self, mut step: impl FnMut() -> Outcome<T>) -> Outcome<T> {
+        match step() {
+            Err(Failure::Device(Error::Driver { code, .. })) if code == OUT_OF_MEMORY => {
+                self.device.trim(0)?;
+                step()
+            }
+            first => first,
+        }
+    }
+
     /// Launches `kernel` within `operation`. `on` is the stream and its OpenACC queue's number, or 0.
     pub fn launch<'a>(
         &self,
@@ -71,6 +84,9 @@ impl Context {
         let text = fault.to_string();
         let text = text.split_once(": ").map_or(&*text, |(_, cause)| cause);
         gomp::get().error(format_args!("cuStreamSynchronize error: {text}"));
+        let gpu = self.engine.gpu();
+        let cause = gpu.and_then(|gpu| gpu.explain(fault, self.settings.kernel_heap));
+        cause.into_iter().for_each(warn);
         self.observer.locate_kernels(text);
     }
 

@@ -23,6 +23,12 @@ impl From<Error> for Failure {
     }
 }
 
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self::Refused(message)
+    }
+}
+
 impl From<&str> for Failure {
     fn from(message: &str) -> Self {
         Self::Refused(message.into())

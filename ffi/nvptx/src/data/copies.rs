@@ -164,6 +164,8 @@ impl Copies {
             let ends = (copy.host, copy.device, copy.len);
             // SAFETY: by this function's contract.
             if unsafe { read_back.serve(&self.context, ends, is_pageable) } {
+                // The report counts the download as if it had been made.
+                (self.context.observer).copy((&sync.stream(), 0), copy.len, || Ok(false))?;
                 return Ok(());
             }
             return (self.queues).synchronously(|stream| start(stream, Arrival::OnReturn));

@@ -2,9 +2,6 @@
 
 use std::ffi::c_void;
 
-use offmap::Error;
-use offmap::backend::cuda::driver::OUT_OF_MEMORY;
-
 use super::blocks::Blocks;
 use crate::error::Outcome;
 
@@ -14,13 +11,7 @@ impl Blocks {
         let Some(gpu) = self.context.engine.gpu() else {
             return Ok(self.context.device.alloc_untracked(bytes as u64)?.address);
         };
-        Ok(match gpu.alloc_managed(bytes) {
-            Err(Error::Driver { code, .. }) if code == OUT_OF_MEMORY => {
-                self.context.device.trim(0)?;
-                gpu.alloc_managed(bytes)?
-            }
-            first => first?,
-        })
+        self.context.with_room(|| Ok(gpu.alloc_managed(bytes)?))
     }
 
     /// # Safety

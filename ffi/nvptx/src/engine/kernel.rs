@@ -11,9 +11,6 @@ use super::order::RegionOrder;
 use crate::gomp::geometry::{Dims, Occupancy};
 use crate::sys::lock::Mutex;
 
-/// The size of each OpenMP thread's soft stack, which GCC's code uses in place of the GPU's own.
-pub const STACK_BYTES: u64 = 128 << 10;
-
 /// A kernel of a loaded image. libgomp holds a pointer to it until the image is unloaded.
 #[derive(Default)]
 pub struct Kernel {
@@ -23,6 +20,9 @@ pub struct Kernel {
     /// The dimensions that the compiler fixed.
     pub dims: Dims,
     pub max_threads: u32,
+    /// The size of each OpenMP thread's soft stack, which GCC's code uses in place of the GPU's own.
+    /// It is 0 if the kernel has none, as on the host device.
+    pub stack_bytes: u64,
     /// All the kernels of an image share this.
     pub order: Arc<RegionOrder>,
     /// A `CUfunction`, or the address of the host version.
@@ -65,6 +65,8 @@ pub struct Module {
     pub icvs: Range<u64>,
     /// A `CUmodule`, or 0 on the host device.
     pub handle: usize,
+    /// The size of the soft stack for its constructors and destructors.
+    pub stack_bytes: u64,
     /// On the host device, the cells that stand in for the pointers of `link` variables.
     pub(super) _cells: Box<[AtomicU64]>,
 }

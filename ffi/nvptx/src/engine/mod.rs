@@ -14,7 +14,7 @@ use offmap::{Config, Device, Operation};
 use offmap_protocol::Settings;
 
 use self::cuda::Gpu;
-pub use self::kernel::{Kernel, Launch, Module, RegionLaunch, STACK_BYTES};
+pub use self::kernel::{Kernel, Launch, Module, RegionLaunch};
 pub use self::order::LaunchSize;
 use crate::error::Outcome;
 use crate::gomp::geometry::{Occupancy, WARP};
@@ -41,7 +41,7 @@ impl Engine {
         config: Config,
     ) -> Outcome<(Device, Self)> {
         let (device, gpu) = if kind == Kind::Cuda {
-            let (backend, gpu) = Gpu::open(index)?;
+            let (backend, gpu) = Gpu::open(index, settings.kernel_heap)?;
             (Device::new(backend, config)?, Some(gpu))
         } else {
             let backend = Host::new(settings.host_capacity()).lazy(settings.check);
@@ -58,11 +58,6 @@ impl Engine {
 
     /// Whether streams are CUDA's, so that there is a default stream and a program can share them.
     pub fn has_cuda_streams(&self) -> bool {
-        self.gpu.is_some()
-    }
-
-    /// Whether an OpenMP launch has to bring a soft stack for each of its threads.
-    pub fn has_soft_stacks(&self) -> bool {
         self.gpu.is_some()
     }
 

@@ -135,7 +135,7 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_load_image(
         let context = &device.context;
         let _call = context.observer.call(Operation::Link);
         let load = || {
-            let module = context.engine.load(&image, &context.settings)?;
+            let module = context.with_room(|| context.engine.load(&image, &context.settings))?;
             if !reverse.is_null() {
                 let addresses = device.regions.reverse.connect(context, &module)?;
                 if addresses.is_some() {
@@ -145,6 +145,7 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_load_image(
                 // SAFETY: libgomp passed a place for this table.
                 unsafe { reverse.write(addresses) };
             }
+            device.regions.keep_room_for(&module);
             device.runtimes.start(&module, indirect)?;
             Outcome::Ok(address_table(&module))
         };

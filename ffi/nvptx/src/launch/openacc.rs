@@ -40,8 +40,7 @@ pub fn exec(
             "  nvptx_exec: kernel {name}: launch gangs={}, workers={}, vectors={}",
             dims.gangs, dims.workers, dims.vector
         ));
-        // The tool's callbacks run outside the operation, which fini would have to wait for.
-        profiling::launching(&kernel.symbol, dims, || {
+        let launch = || {
             let (mut operation, array) = match array {
                 Array::OnDevice(address) => (stream.begin()?, address),
                 Array::OnHost([]) => (stream.begin()?, 0),
@@ -49,7 +48,9 @@ pub fn exec(
             };
             let launch = Launch::OpenAcc { dims, array };
             context.launch((stream, queue.number), &mut operation, kernel, launch)
-        })?;
+        };
+        // The tool's callbacks run outside the operation, which fini would have to wait for.
+        profiling::launching(&kernel.symbol, dims, || context.with_room(launch))?;
         libgomp.debug(format_args!("  nvptx_exec: kernel {name}: finished"));
         Ok((construct.as_mut()).map_or(Ok(()), |c| c.after_launch(stream))?)
     })?;

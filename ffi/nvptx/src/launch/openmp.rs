@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use offmap::{Stream, Ticket};
+use offmap_ptx::memory::GCC_STACK_BYTES;
 
 use super::nowait;
 use super::reverse::Reverse;
 use super::soft_stacks::SoftStacks;
 use crate::context::Context;
-use crate::engine::{Kernel, Launch, LaunchSize, RegionLaunch, STACK_BYTES};
+use crate::engine::{Kernel, Launch, LaunchSize, Module, RegionLaunch};
 use crate::error::Outcome;
 use crate::gomp::{self, geometry::Request};
 use crate::queues::{Construct, Queues};
@@ -112,14 +113,29 @@ impl Regions {
         })?)
     }
 
+    /// The numbers of teams and of threads in each. A kernel with larger stacks than GCC's gets fewer
+    /// teams, so that its stacks take no more memory in all.
+    fn choose(&self, kernel: &Kernel, request: Request) -> (u32, u32) {
+        let share = kernel.stack_bytes.div_ceil(GCC_STACK_BYTES).max(1) as u32;
+        let resident = |threads| self.context.engine.resident_blocks(kernel, threads) / share;
+        request.choose(kernel.max_threads, resident)
+    }
+
+    /// Has maps spill early enough to leave room on the device for the stacks of a module's kernels.
+    pub fn keep_room_for(&self, module: &Module) {
+        for kernel in &module.kernels {
+            let (teams, threads) = self.choose(kernel, Request::default());
+            (self.context.device).keep_room(u64::from(teams * threads + 1) * kernel.stack_bytes);
+        }
+    }
+
     fn submit(&self, region: Region, stream: &Stream) -> Outcome<()> {
         let (context, kernel, request) = (&self.context, region.kernel, region.request);
         self.queues.wait_for_all()?;
         if context.engine.has_cuda_streams() {
             stream.wait_for(&self.queues.sync.stream())?;
         }
-        let resident = |threads| context.engine.resident_blocks(kernel, threads);
-        let (teams, threads) = request.choose(kernel.max_threads, resident);
+        let (teams, threads) = self.choose(kernel, request);
         gomp::get().debug(format_args!(
             "  GOMP_OFFLOAD_run: kernel {}: launch [(teams: {teams}), 1, 1] \
              [(lanes: 32), (threads: {threads}), 1]",
@@ -138,12 +154,12 @@ impl Regions {
             context.launch((stream, 0), &mut operation, kernel, launch)?;
             Ok(operation.finish())
         };
-        if !context.engine.has_soft_stacks() {
-            return launch(0, &[]).map(drop);
+        if kernel.stack_bytes == 0 {
+            return context.with_room(|| launch(0, &[]).map(drop));
         }
         let size = LaunchSize::of(request, teams, threads);
         let in_order = |stacks| kernel.order.launch(size, |earlier| launch(stacks, earlier));
-        let bytes = u64::from(teams * threads) * STACK_BYTES;
-        self.stacks.with(stream, bytes, in_order).map(drop)
+        let stacks = (u64::from(teams * threads), kernel.stack_bytes);
+        context.with_room(|| self.stacks.with(stream, stacks, in_order).map(drop))
     }
 }

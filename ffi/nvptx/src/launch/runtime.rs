@@ -8,9 +8,10 @@ use std::sync::Arc;
 use offmap::backend::cuda::driver::Handle;
 
 use super::indirect;
+use super::soft_stacks::SoftStacks;
 use crate::context::Context;
+use crate::engine::Module;
 use crate::engine::cuda::Gpu;
-use crate::engine::{Module, STACK_BYTES};
 use crate::error::Outcome;
 use crate::gomp;
 use crate::queues::Queues;
@@ -27,8 +28,8 @@ const DESTRUCTORS: Names = [
     c"__do_global_dtors__entry__mgomp",
 ];
 
-/// A kernel for one thread, and whether it takes a soft stack.
-type Routine = (Handle, bool);
+/// A kernel for one thread, and the size of its soft stack if it takes one.
+type Routine = (Handle, Option<u64>);
 
 /// What is left to do when an image is unloaded.
 struct Cleanup {
@@ -97,14 +98,18 @@ impl Runtimes {
         self.cleanups.lock().iter().rev().map(|c| c.key).collect()
     }
 
-    fn run(&self, gpu: &Gpu, (function, takes_stack): Routine) -> Outcome<()> {
+    fn run(&self, gpu: &Gpu, (function, stack_bytes): Routine) -> Outcome<()> {
         self.queues.submit(None, |stream| {
-            let stack = takes_stack.then(|| stream.alloc(STACK_BYTES)).transpose()?;
-            scopeguard::defer!(drop(stack.map(|stack| stream.release(stack.id))));
-            let top = stack.map_or(0, |stack| stack.address + STACK_BYTES);
-            // SAFETY: the kernel takes the top of a stack or nothing, and the stack is released only
-            // after this operation.
-            Ok(unsafe { gpu.launch_function(&stream.begin()?, function, [1; 3], 0, [top, 0, 0]) }?)
+            let launch = |top| {
+                let operation = stream.begin()?;
+                // SAFETY: the kernel takes the top of a stack or nothing, and the stack is released
+                // only after this operation.
+                Ok(unsafe { gpu.launch_function(&operation, function, [1; 3], 0, [top, 0, 0]) }?)
+            };
+            match stack_bytes {
+                Some(size) => SoftStacks::default().with(stream, (1, size), |at| launch(at + size)),
+                None => launch(0),
+            }
         })
     }
 }
@@ -115,8 +120,10 @@ fn find_routine(
     [plain, with_stack]: Names,
 ) -> Outcome<Option<Routine>> {
     Ok(match gpu.function(module.handle, plain)? {
-        Some(function) => Some((function, false)),
-        None => gpu.function(module.handle, with_stack)?.zip(Some(true)),
+        Some(function) => Some((function, None)),
+        None => gpu
+            .function(module.handle, with_stack)?
+            .zip(Some(Some(module.stack_bytes))),
     })
 }
 

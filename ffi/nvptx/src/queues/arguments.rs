@@ -41,7 +41,7 @@ impl Arguments {
     }
 
     fn upload(&self, stream: &Stream, bytes: &[u8]) -> offmap::Result<MapId> {
-        let map = stream.alloc(bytes.len() as u64)?.id;
+        let map = (stream.alloc_resident(bytes.len() as u64, "a kernel's arguments")?).id;
         (stream.upload(map, bytes)).inspect_err(|_| drop(stream.device().release(map)))?;
         let mut arrays = self.0.lock();
         let content: Arc<[u8]> = bytes.into();

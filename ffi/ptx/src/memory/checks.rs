@@ -9,7 +9,7 @@ use std::fmt::Write;
 
 use crate::syntax::{Line, edit_functions};
 
-const DECLARATION: &str = ".extern .func __offmap_stack_overflow;\n";
+const DECLARATION: &str = ".extern .func __offmap_stack_overflow (.param .u64 %size);\n";
 const END_OF_PREAMBLE: &str = "// END PREAMBLE\n";
 
 /// Whether `line` sets the stack pointer other than in the prologue, as `alloca` does. The switch to
@@ -33,7 +33,9 @@ pub fn add(text: &str, bytes: u64) -> Option<String> {
          xor.b64 %offmap_new,%offmap_new,%offmap_old;\n\
          isspacep.local %offmap_local,%stack;\n\
          setp.ge.and.u64 %offmap_beyond,%offmap_new,{bytes},!%offmap_local;\n\
-         @%offmap_beyond call __offmap_stack_overflow;\n}}"
+         .param .u64 %offmap_size;\n\
+         st.param.u64 [%offmap_size],{bytes};\n\
+         @%offmap_beyond call __offmap_stack_overflow,(%offmap_size);\n}}"
     );
     let edited = edit_functions(text, |_, function| {
         let (mut edited, mut previous) = (String::new(), "");

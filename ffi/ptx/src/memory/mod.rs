@@ -18,7 +18,8 @@ use crate::target::{has_tested_version, preamble_of};
 pub const GCC_STACK_BYTES: u64 = 128 << 10;
 
 /// The module global that takes the address of two words of page-locked host memory. A kernel sets
-/// the first when a stack overflows, and the second to the size of a request that `malloc` refused.
+/// the first to the size of a stack that overflows, and the second to that of a request that `malloc`
+/// refuses.
 pub const ALARMS: &CStr = c"__offmap_alarms";
 
 const ALARMS_SOURCE: &str = include_str!("alarms.ptx");
@@ -30,7 +31,7 @@ const ALARMS_SOURCE: &str = include_str!("alarms.ptx");
 pub struct StackSizes {
     /// The kernels whose frames are known to fit.
     proved: HashMap<String, u64>,
-    /// The size for all other kernels. If there are any, none of the sizes above is larger.
+    /// The size for all other kernels, which is at least as large. It is 0 for an OpenACC image.
     pub unproved: u64,
     needs_checks: bool,
 }
@@ -50,6 +51,7 @@ impl StackSizes {
         let rounded = |bytes: u64| bytes.min(1 << 40).next_power_of_two();
         let deepest = depths.iter().map(|(_, depth)| depth.bytes).max();
         let unproved = rounded(chosen.unwrap_or(deepest.unwrap_or(0).max(GCC_STACK_BYTES)));
+        let unproved = if has_soft_stacks { unproved } else { 0 };
         let prove = |&(name, Depth { bytes, is_bounded }): &(&str, _)| {
             let size = chosen.map_or(rounded(bytes), |_| unproved);
             (is_tested && is_bounded && bytes <= size).then(|| (name.to_owned(), size))

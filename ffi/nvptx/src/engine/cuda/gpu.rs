@@ -1,7 +1,7 @@
 //! A GPU's context and properties. The other files of this folder add its operations.
 
 use std::ffi::{CStr, CString, c_int, c_uint, c_void};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 use offmap::backend::cuda::Cuda;
 use offmap::backend::cuda::driver::{self, Code, Driver, Handle};
@@ -38,13 +38,15 @@ pub struct Gpu {
     pub(super) shared_bytes: u32,
     /// The address of the in-kernel heap's arena, once an image has needed it.
     pub(super) arena: AtomicU64,
+    /// The words by which kernels say that their memory ran out, once an image has needed them.
+    pub(super) alarms: AtomicPtr<c_void>,
     /// A stream that waits for no other.
     pub(super) side_stream: Handle,
 }
 
 impl Gpu {
     /// Adopts the thread's context if it is on this GPU, and otherwise retains the primary one.
-    pub fn open(index: usize) -> Outcome<(Cuda, Self)> {
+    pub fn open(index: usize, heap_bytes: Option<u64>) -> Outcome<(Cuda, Self)> {
         // The primary contexts that the plugin has retained. One of these stays current on other
         // threads after `acc_shutdown`, and must not be mistaken for a context of the program's.
         static RETAINED_BEFORE: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
@@ -96,10 +98,12 @@ impl Gpu {
             registers_per_multiprocessor: attribute(REGISTERS_PER_MULTIPROCESSOR)?,
             shared_bytes,
             arena: AtomicU64::new(0),
+            alarms: AtomicPtr::default(),
             side_stream: 0,
         };
         gpu.attach_thread()?;
         let stack = size_from_env("GOMP_NVPTX_NATIVE_GPU_THREAD_STACK_SIZE").unwrap_or(0);
+        heap_bytes.map(|bytes| gpu.size_heap(bytes)).transpose()?;
         let mut stream = 0;
         // SAFETY: the first call takes no pointer, and the second writes one handle.
         unsafe {
@@ -193,9 +197,11 @@ impl Gpu {
 
     pub fn close(&self) {
         let arena = self.arena.swap(0, Ordering::AcqRel);
+        let alarms = self.alarms.swap(std::ptr::null_mut(), Ordering::AcqRel);
         // SAFETY: no work is left, and a device is closed once.
         unsafe {
             (arena != 0).then(|| call!(self.driver.cuMemFree_v2(arena)));
+            (!alarms.is_null()).then(|| call!(self.driver.cuMemFreeHost(alarms)));
             let _ = call!(self.driver.cuStreamDestroy_v2(self.side_stream));
         }
     }

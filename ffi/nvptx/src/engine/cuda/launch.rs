@@ -7,7 +7,7 @@ use offmap::Operation;
 use offmap::backend::cuda::driver::Handle;
 
 use super::gpu::Gpu;
-use crate::engine::kernel::{Kernel, Launch, STACK_BYTES};
+use crate::engine::kernel::{Kernel, Launch};
 use crate::gomp::geometry::{Occupancy, WARP};
 
 impl Gpu {
@@ -35,7 +35,7 @@ impl Gpu {
                 ([dims.gangs, dims.vector, dims.workers], 0, [array, 0, 0])
             }
             Launch::OpenMp(region) => {
-                let words = [region.variables, region.stacks, STACK_BYTES];
+                let words = [region.variables, region.stacks, kernel.stack_bytes];
                 (
                     [region.teams, WARP, region.threads],
                     self.shared_bytes,

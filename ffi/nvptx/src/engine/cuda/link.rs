@@ -1,6 +1,5 @@
-//! Links an image's PTX, tuned and with the in-kernel heap, and loads it on a GPU.
+//! Edits an image's PTX, loads it on a GPU, and finds what is in it.
 
-use std::borrow::Cow;
 use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,7 +7,8 @@ use std::sync::atomic::Ordering;
 use offmap::Error;
 use offmap::backend::cuda::driver::{Handle, OUT_OF_MEMORY};
 use offmap_protocol::Settings;
-use offmap_ptx::{heap, tuning};
+use offmap_ptx::memory::{self, StackSizes};
+use offmap_ptx::{Edits, heap};
 
 use super::api::call;
 use super::gpu::Gpu;
@@ -24,10 +24,26 @@ impl Gpu {
         let untouched = |why: &Failure| {
             gomp::get().debug(format_args!("offmap: linking the image untouched: {why}"));
         };
-        let edited = self.link_edited(image, settings);
-        let edited = edited.and_then(|linked| linked.inspect_err(untouched).ok());
-        let handle = edited.map_or_else(|| self.link(&image.objects), Ok)?;
-        self.describe(image, handle).inspect_err(|_| {
+        let edits = Edits {
+            compute_major: self.compute_major,
+            lanes: false,
+            tuning: settings.tuning,
+            heap: settings.heap,
+        };
+        let mut edited = offmap_ptx::edit(&image.objects, edits);
+        let mut stacks = StackSizes::measure(&edited.objects, settings.kernel_stack);
+        memory::add_alarms(&mut edited.objects, &stacks, settings.heap);
+        let tuned = edited.tuned;
+        gomp::get().debug(format_args!("offmap: tuned {tuned} of the image's objects"));
+        let linked = edited.is_changed().then(|| self.link(&edited.objects));
+        let handle = match linked.and_then(|linked| linked.inspect_err(untouched).ok()) {
+            Some(handle) => handle,
+            None => {
+                stacks = StackSizes::measure(&image.objects, settings.kernel_stack);
+                self.link(&image.objects)?
+            }
+        };
+        self.describe(image, handle, &stacks).inspect_err(|_| {
             // SAFETY: nothing has been launched from the module.
             let _ = unsafe { call!(self.api.cuModuleUnload(handle)) };
         })
@@ -38,25 +54,6 @@ impl Gpu {
         Ok(unsafe { call!(self.api.cuModuleUnload(module.handle)) }?)
     }
 
-    /// Links the image with its edits, or returns `None` if none applies.
-    fn link_edited(&self, image: &Image, settings: &Settings) -> Option<Outcome<Handle>> {
-        let tune = |object| match settings.tuning {
-            true => tuning::tune(object, self.compute_major),
-            false => Cow::Borrowed(object),
-        };
-        let tuned: Vec<_> = image.objects.iter().copied().map(tune).collect();
-        let changed = tuned.iter().filter(|o| matches!(o, Cow::Owned(_))).count();
-        gomp::get().debug(format_args!(
-            "offmap: tuned {changed} of the image's objects"
-        ));
-        let objects: Vec<&[u8]> = tuned.iter().map(AsRef::as_ref).collect();
-        let with_heap = (settings.heap).then(|| heap::link_in(&objects, self.compute_major));
-        match with_heap.flatten() {
-            Some(objects) => Some(self.link(&objects)),
-            None => (changed > 0).then(|| self.link(&objects)),
-        }
-    }
-
     fn function_attribute(&self, function: Handle, which: c_int) -> Outcome<u32> {
         let mut value = 0;
         // SAFETY: the driver writes one integer.
@@ -65,10 +62,11 @@ impl Gpu {
     }
 
     /// Finds the image's kernels and variables in its loaded module, and sets its runtime's globals.
-    fn describe(&self, image: &Image, handle: Handle) -> Outcome<Module> {
+    fn describe(&self, image: &Image, handle: Handle, stacks: &StackSizes) -> Outcome<Module> {
         let lacks = |what, name| Failure::Refused(format!("the image lacks its {what} {name:?}"));
         let mut module = Module::default();
         (module.key, module.handle) = (image.key, handle);
+        module.stack_bytes = stacks.unproved;
         let order = Arc::default();
         for &(name, dims) in &image.kernels {
             let function = self.function(handle, name)?;
@@ -76,6 +74,7 @@ impl Gpu {
             module.kernels.push(Kernel {
                 registers: self.function_attribute(function, REGISTERS)?.max(1),
                 max_threads: self.function_attribute(function, MAX_THREADS_PER_BLOCK)?,
+                stack_bytes: stacks.of(&name.to_string_lossy()),
                 ..Kernel::new(name, dims, function, &order)
             });
         }
@@ -85,6 +84,7 @@ impl Gpu {
         }
         let icvs = self.global(handle, gomp::get().release.icv_variable)?;
         module.icvs = icvs.unwrap_or_default();
+        self.connect_alarms(handle)?;
         if let Some(tick) = self.global(handle, c"__nvptx_clocktick")? {
             self.initialise(tick, &(1e-3 / f64::from(self.clock_khz)).to_ne_bytes())?;
         }

@@ -1,5 +1,6 @@
 //! One GPU. All of the plugin's own calls to the CUDA driver are in this folder.
 
+mod alarms;
 mod api;
 mod compile;
 mod events;
