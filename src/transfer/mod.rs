@@ -1,17 +1,20 @@
 //! Copies between the host and the device.
 //!
 //! The driver is given the caller's memory only if that is pinned. Pageable memory goes through
-//! pinned staging memory, chunk by chunk, so that the bus and the CPU work at the same time.
+//! pinned staging memory, chunk by chunk, so that the bus and the CPU work at the same time. The
+//! copy threads are given the next chunk before they finish the last, so they never wait for the caller.
 
 mod downloads;
 mod staged;
+mod stores;
 mod threads;
 
 use std::collections::VecDeque;
 
 use self::downloads::PendingDownloads;
 pub(crate) use self::staged::Staged;
-use self::threads::CopyThreads;
+use self::stores::Stores;
+use self::threads::{CopyThreads, Copying};
 use crate::config::Config;
 use crate::error::Result;
 use crate::memory::Chunk;
@@ -64,12 +67,13 @@ impl Transfers {
     /// The largest chunk for now. It grows with the bytes moved, which pay for the pinning.
     fn largest_chunk(&self) -> usize {
         let moved = self.uploaded.load(Relaxed) + self.downloaded.load(Relaxed);
-        (moved / 64).next_power_of_two().clamp(512 << 10, 4 << 20) as usize
+        (moved / 64).next_power_of_two().clamp(512 << 10, 8 << 20) as usize
     }
 
     /// The offset and length of each chunk of a transfer.
     fn chunks(&self, len: usize) -> impl Iterator<Item = (usize, usize)> + use<> {
-        let size = (len / 8)
+        // Only a long transfer gains from the largest chunks.
+        let size = ((len / 8).min(4 << 20).max(len / 32))
             .next_power_of_two()
             .clamp(256 << 10, self.largest_chunk());
         (0..len)
@@ -136,14 +140,25 @@ impl Transfers {
             unsafe { std::ptr::copy_nonoverlapping(from, copy.as_mut_ptr(), len) };
             return submit(copy.as_ptr(), Box::new(copy), 0, len, 0);
         }
-        for (at, len) in self.chunks(len) {
-            let chunk = self.chunk(on, len, true)?;
-            // SAFETY: by this function's contract, and the chunk is ours alone.
-            unsafe { self.threads.copy(chunk.as_ptr(), from.add(at), len) };
+        let submit_when_full = |(copying, chunk, at): (Copying, Chunk, usize)| {
+            drop(copying);
+            let len = chunk.len;
             submit(chunk.as_ptr(), Box::new(chunk), at, len, len)?;
             on.timeline.want_event();
+            Ok(())
+        };
+        let mut filling = None;
+        for (at, len) in self.chunks(len) {
+            let chunk = self.chunk(on, len, true)?;
+            // SAFETY: by this function's contract, and the chunk is ours alone. A tuple drops its
+            // fields in order, so even after an error the copy ends before the chunk is released.
+            let copying = unsafe {
+                self.threads
+                    .start(chunk.as_ptr(), from.add(at), len, Stores::Cached)
+            };
+            (filling.replace((copying, chunk, at))).map_or(Ok(()), submit_when_full)?;
         }
-        Ok(())
+        filling.map_or(Ok(()), submit_when_full)
     }
 
     /// Submits a download into new chunks. The bounds of `from` have been checked.
@@ -191,7 +206,8 @@ impl Transfers {
         len: usize,
     ) -> Result<()> {
         let mut parts = self.chunks(len);
-        let mut in_flight = VecDeque::new();
+        let (mut in_flight, stores) = (VecDeque::new(), Stores::for_download(len));
+        let mut emptying = None;
         loop {
             for part in parts.by_ref().take(CHUNKS_AHEAD - in_flight.len()) {
                 in_flight.push_back((part.0, self.stage(on, from, [part].into_iter())?));
@@ -199,8 +215,14 @@ impl Transfers {
             let Some((at, staged)) = in_flight.pop_front() else {
                 return Ok(());
             };
-            // SAFETY: by this function's contract.
-            unsafe { self.wait_and_copy(&staged, to.add(at)) }?;
+            self.streams
+                .wait_for(std::slice::from_ref(&staged.ticket))?;
+            on.timeline.drop_kept();
+            let chunk = staged.chunks[0].as_ptr();
+            // SAFETY: by this function's contract, and the part's one chunk has arrived. A tuple
+            // drops its fields in order, so the copy ends before the chunk is released.
+            let copying = unsafe { self.threads.start(to.add(at), chunk, staged.len, stores) };
+            drop(emptying.replace((copying, staged)));
         }
     }
 

@@ -1,5 +1,6 @@
 //! A download whose data goes to staging memory first.
 
+use super::stores::Stores;
 use super::threads::CopyThreads;
 use crate::memory::Chunk;
 use crate::sys::sync::Arc;
@@ -21,7 +22,12 @@ impl Staged {
         for chunk in &self.chunks {
             // SAFETY: the chunks add up to `len`, and the device has finished writing them.
             unsafe {
-                threads.copy(to, chunk.as_ptr(), chunk.len);
+                drop(threads.start(
+                    to,
+                    chunk.as_ptr(),
+                    chunk.len,
+                    Stores::for_download(self.len),
+                ));
                 to = to.add(chunk.len);
             }
         }

@@ -1,18 +1,23 @@
 //! Threads that share large host copies, since one core cannot keep up with the bus.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::stores::Stores;
 use crate::sys::thread::Thread;
 
 const DEFAULT_THREADS: usize = 8;
 /// The program's thread-local variables are carved from this too.
 const STACK_BYTES: usize = 8 << 20;
-/// Threads claim this much at a time, so that a late or slow one holds nobody up for long.
-const PIECE: usize = 64 << 10;
+/// Threads claim a piece at a time, so that a late or slow one holds nobody up for long. A large
+/// piece is copied faster, so a job has as few as this, within the bounds of their size.
+const PIECES: usize = 32;
+const SMALLEST_PIECE: usize = 64 << 10;
+const LARGEST_PIECE: usize = 256 << 10;
 /// A smaller copy is over before help arrives.
-const WORTH_SHARING: usize = 4 * PIECE;
+const WORTH_SHARING: usize = 4 * SMALLEST_PIECE;
 /// How long a helper stays awake for the next chunk of a transfer.
 const STAY_AWAKE: Duration = Duration::from_micros(300);
 
@@ -20,38 +25,63 @@ struct Job {
     to: usize,
     from: usize,
     len: usize,
+    stores: Stores,
     claimed: AtomicUsize,
     copied: AtomicUsize,
 }
 
 impl Job {
     fn work(&self) {
+        let piece = (self.len / PIECES)
+            .next_power_of_two()
+            .clamp(SMALLEST_PIECE, LARGEST_PIECE);
         loop {
-            let start = self.claimed.fetch_add(PIECE, Ordering::Relaxed);
+            let start = self.claimed.fetch_add(piece, Ordering::Relaxed);
             if start >= self.len {
                 return;
             }
-            let len = PIECE.min(self.len - start);
+            let len = piece.min(self.len - start);
             let (from, to) = (
                 (self.from + start) as *const u8,
                 (self.to + start) as *mut u8,
             );
-            // SAFETY: this piece is ours alone, and `CopyThreads::copy` does not return, so both ranges
-            // stay valid, until it has been counted as copied.
-            unsafe { std::ptr::copy_nonoverlapping(from, to, len) };
+            // SAFETY: this piece is ours alone, and both ranges stay valid until `Copying` has seen
+            // it counted as copied.
+            unsafe { self.stores.copy(to, from, len) };
             self.copied.fetch_add(len, Ordering::Release);
+        }
+    }
+}
+
+/// A copy in progress. The thread that drops it takes part in the copy, and waits for its end.
+#[must_use]
+pub(crate) struct Copying(Option<Arc<Job>>);
+
+impl Drop for Copying {
+    fn drop(&mut self) {
+        if let Some(job) = &self.0 {
+            job.work();
+            while job.copied.load(Ordering::Acquire) < job.len {
+                std::thread::yield_now();
+            }
         }
     }
 }
 
 #[derive(Default)]
 struct JobSlot {
-    /// The latest job. An earlier one is finished by its caller.
-    job: Option<Arc<Job>>,
+    /// Oldest first.
+    jobs: VecDeque<Arc<Job>>,
     sleepers: usize,
     stopped: bool,
     /// `None` until the first copy that is worth sharing.
     helpers: Option<Vec<Thread>>,
+}
+
+impl JobSlot {
+    fn drop_claimed_jobs(&mut self) {
+        (self.jobs).retain(|job| job.claimed.load(Ordering::Relaxed) < job.len);
+    }
 }
 
 #[derive(Default)]
@@ -77,25 +107,35 @@ impl Shared {
     }
 
     fn help(&self) {
-        let mut seen = 0;
         loop {
-            let is_stale = || self.version.load(Ordering::Acquire) == seen;
-            let idle_since = Instant::now();
-            while is_stale() && idle_since.elapsed() < STAY_AWAKE {
-                std::thread::yield_now();
-            }
             let mut slot = self.lock();
-            slot.sleepers += 1;
-            let woken = self.changed.wait_while(slot, |_| is_stale());
-            let mut slot = woken.unwrap_or_else(PoisonError::into_inner);
-            slot.sleepers -= 1;
+            slot.drop_claimed_jobs();
             if slot.stopped {
                 return;
             }
-            seen = self.version.load(Ordering::Acquire);
-            let job = slot.job.clone();
+            let (job, seen) = (
+                slot.jobs.front().cloned(),
+                self.version.load(Ordering::Acquire),
+            );
             drop(slot);
-            job.inspect(|job| job.work());
+            match job {
+                Some(job) => job.work(),
+                None => self.wait_for_change(seen),
+            }
+        }
+    }
+
+    fn wait_for_change(&self, seen: u64) {
+        let is_unchanged = || self.version.load(Ordering::Acquire) == seen;
+        let idle_since = Instant::now();
+        while is_unchanged() && idle_since.elapsed() < STAY_AWAKE {
+            std::thread::yield_now();
+        }
+        if is_unchanged() {
+            let mut slot = self.lock();
+            slot.sleepers += 1;
+            let woken = self.changed.wait_while(slot, |_| is_unchanged());
+            woken.unwrap_or_else(PoisonError::into_inner).sleepers -= 1;
         }
     }
 }
@@ -113,29 +153,37 @@ impl CopyThreads {
         }
     }
 
+    /// Starts a copy, which has finished once the result is dropped.
+    ///
     /// # Safety
     ///
-    /// As for [`std::ptr::copy_nonoverlapping`].
-    pub unsafe fn copy(&self, to: *mut u8, from: *const u8, len: usize) {
+    /// As for [`std::ptr::copy_nonoverlapping`], until the result is dropped. It is not forgotten.
+    pub unsafe fn start(
+        &self,
+        to: *mut u8,
+        from: *const u8,
+        len: usize,
+        stores: Stores,
+    ) -> Copying {
         if len < WORTH_SHARING {
             // SAFETY: by this function's contract.
-            return unsafe { std::ptr::copy_nonoverlapping(from, to, len) };
+            unsafe { stores.copy(to, from, len) };
+            return Copying(None);
         }
         let job = Arc::new(Job {
             to: to as usize,
             from: from as usize,
             len,
+            stores,
             claimed: AtomicUsize::new(0),
             copied: AtomicUsize::new(0),
         });
         let mut slot = self.shared.lock();
         slot.helpers.get_or_insert_with(|| self.spawn());
-        slot.job = Some(job.clone());
+        slot.drop_claimed_jobs();
+        slot.jobs.push_back(job.clone());
         self.shared.publish(slot);
-        job.work();
-        while job.copied.load(Ordering::Acquire) < len {
-            std::thread::yield_now();
-        }
+        Copying(Some(job))
     }
 
     /// Helpers inherit the calling thread's CPU affinity, which is also what limits their number.
