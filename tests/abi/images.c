@@ -81,7 +81,7 @@ static struct range {
   char *start, *end;
 } *table;
 
-static unsigned version_of(int compiler) { return (compiler == 12 ? 1 : compiler == 13 ? 2 : 3) << 16 | 1; }
+static unsigned version_of(int compiler) { return (compiler == 12 ? 1 : compiler == 13 ? 2 : compiler < 17 ? 3 : 4) << 16 | 1; }
 
 static void lay_out(int compiler) {
   static char text[2048];
@@ -126,7 +126,16 @@ static void check_device_runtime(int compiler) {
   static const uint64_t hashed[4 + 2 * 7] = {7, 2, 0, 0, [4 + 2 * 3] = 3, 100, 10, 200};
   const uint64_t *list = __gomp_indirect_addr_map, *hash = __gomp_indirect_addr_hmap;
   EXPECT(compiler == 14 || compiler == 15 ? list && !memcmp(list, listed, sizeof listed) : !list);
-  EXPECT(compiler == 16 ? hash && !memcmp(hash, hashed, sizeof hashed) : !hash);
+  EXPECT(compiler >= 16 ? hash && !memcmp(hash, hashed, sizeof hashed) : !hash);
+}
+
+/* From release 17, a launch is told its device and its argument by way of this.  */
+static void *session_with(void *argument) {
+  static max_align_t session[4];
+  EXPECT(CALL(size_t, session_size) <= sizeof session);
+  CALL(void, session_start, session, DEVICE);
+  CALL(void, session_set_target_var_table, session, argument);
+  return session;
 }
 
 /* Adds 5.  Release 12 passes two arrays on the host, and later ones a single array on the device.  */
@@ -134,15 +143,23 @@ static void launch_acc(void *number) {
   unsigned dims[3] = {0};
   void *host[] = {JUNK, (void *)5}, *device[] = {number, NULL};
   void *uploaded = on_device((void *[]){number, (void *)5}, sizeof device);
-  CALL(void, openacc_exec, table[ACC].start, (size_t)2, host, fake_release() == 12 ? device : uploaded, dims, NULL);
+  if (fake_release() >= 17)
+    CALL(void, openacc_exec, session_with(uploaded), table[ACC].start, (size_t)2, host, dims, NULL);
+  else
+    CALL(void, openacc_exec, table[ACC].start, (size_t)2, host, fake_release() == 12 ? device : uploaded, dims, NULL);
   release(uploaded);
 }
 
 static void launch_twice(int kernel, void *number) {
   void *options[] = {NULL};
   int before = fake_completions();
-  CALL(void, run, DEVICE, table[kernel].start, number, options);
-  CALL(void, async_run, DEVICE, table[kernel].start, number, options, JUNK);
+  if (fake_release() >= 17) {
+    CALL(void, run, session_with(number), table[kernel].start, options);
+    CALL(void, async_run, session_with(number), table[kernel].start, options, JUNK);
+  } else {
+    CALL(void, run, DEVICE, table[kernel].start, number, options);
+    CALL(void, async_run, DEVICE, table[kernel].start, number, options, JUNK);
+  }
   while (fake_completions() == before) sched_yield();
 }
 
@@ -172,7 +189,7 @@ void use_image(int compiler, bool reverse_offload) {
 }
 
 void refuse_unknown_images(void) {
-  EXPECT(load(12, 4 << 16 | 1, NULL) == -1 && strstr(fake_last_error(), "images of version 4.1"));
+  EXPECT(load(12, 5 << 16 | 1, NULL) == -1 && strstr(fake_last_error(), "images of version 5.1"));
   EXPECT(load(12, 1 << 16 | 2, NULL) == -1 && strstr(fake_last_error(), "images of version 1.2"));
 }
 

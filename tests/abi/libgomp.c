@@ -20,6 +20,7 @@ void GOMP_teams4(void) {}
 void GOMP_target_map_indirect_ptr(void) {}
 void GOMP_interop(void) {}
 void omp_target_memset(void) {}
+void omp_get_supported_teams_dim(void) {}
 void omp_of_the_future(void) {}
 
 void GOMP_PLUGIN_error(const char *format, ...) {

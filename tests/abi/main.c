@@ -38,6 +38,16 @@ static void count_devices(int gcc) {
   EXPECT(devices_with(REVERSE_OFFLOAD) == (gcc == 12 || on_cuda ? 1 : -1));
 }
 
+/* GCC 17 passes no requirements, and asks what a device can do.  */
+static void ask_capabilities(void) {
+  enum { SHARES_MEMORY = 1, HAS_UNIFIED_ADDRESS = 0x20, HAS_REVERSE_OFFLOAD = 0x40, LOW_LATENCY = 4, ACCESS_ALL = 7 };
+  EXPECT(devices_with(~0u) == 1);
+  EXPECT(CALL(int, get_dev_caps, DEVICE) == (HAS_UNIFIED_ADDRESS | (on_cuda ? HAS_REVERSE_OFFLOAD : SHARES_MEMORY)));
+  EXPECT(CALL(int, supported_teams_dim, DEVICE, 0) > 1 && CALL(int, supported_teams_dim, DEVICE, 1) == 1);
+  EXPECT(CALL(int, supported_threads_dim, DEVICE, 0) >= 32 && CALL(int, supported_threads_dim, DEVICE, 1) == 1);
+  EXPECT(CALL(int, memspace_validate, (size_t)0, ACCESS_ALL) && !CALL(int, memspace_validate, (size_t)LOW_LATENCY, ACCESS_ALL));
+}
+
 /* Once accepted this holds for the process.  The double cannot reach pageable memory.  */
 static void require_shared_memory(int gcc) {
   int expected = gcc == 12 || (gcc >= 15 && !on_cuda) ? 1 : -1;
@@ -66,11 +76,11 @@ int main(int argc, char **argv) {
   EXPECT(argc == 2 && (plugin = dlopen(argv[1], RTLD_LAZY)));
   on_cuda = !strcmp(getenv("OFFMAP_DEVICE"), "cuda");
 
-  bool is_served = 12 <= gcc && gcc <= 16;
-  EXPECT(CALL(unsigned, version) == (!is_served ? 0 : gcc == 12 ? 1 : gcc == 13 ? 2 : 3));
+  bool is_served = 12 <= gcc && gcc <= 17;
+  EXPECT(CALL(unsigned, version) == (!is_served ? 0 : gcc == 12 ? 1 : gcc == 13 ? 2 : gcc < 17 ? 3 : 4));
   if (!is_served) return 0;
 
-  count_devices(gcc);
+  if (gcc < 17) count_devices(gcc);
   EXPECT(CALL(bool, init_device, DEVICE));
   fake_thread_data = CALL(void *, openacc_create_thread_data, DEVICE);
   for (int compiler = 12; compiler <= gcc; compiler++) use_image(compiler, false);
@@ -79,6 +89,6 @@ int main(int argc, char **argv) {
   if (gcc >= 14) copy_rectangles();
   if (gcc >= 15) name_device(), use_interop();
   if (gcc >= 16) fill_and_copy(), share_memory();
-  require_shared_memory(gcc);
+  gcc < 17 ? require_shared_memory(gcc) : ask_capabilities();
   finish_with_image(gcc);
 }

@@ -18,9 +18,9 @@ use crate::{gomp, observe};
 
 /// libgomp's bits for the clauses of a `requires` directive.
 const UNIFIED_ADDRESS: c_uint = 0x10;
-const REVERSE_OFFLOAD: c_uint = 0x80;
+pub const REVERSE_OFFLOAD: c_uint = 0x80;
 /// The bits of `unified_shared_memory` and `self_maps`.
-const SHARED_MEMORY: c_uint = 0x20 | 0x400;
+pub const SHARED_MEMORY: c_uint = 0x20 | 0x400;
 
 type Slot = Mutex<Option<Arc<PluginDevice>>>;
 
@@ -96,6 +96,10 @@ impl Plugin {
             devices: (0..count).map(|_| Slot::default()).collect(),
             shares_all_memory: AtomicBool::new(false),
         })
+    }
+
+    pub fn uses_gpus(&self) -> bool {
+        self.kind == Kind::Cuda
     }
 
     pub fn device_count(&self) -> usize {

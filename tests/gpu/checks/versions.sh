@@ -1,8 +1,8 @@
-# The workloads and exit cases under libgomp 13 to 16, and built by GCC 12 under libgomp 16.
+# The workloads and exit cases under libgomp 13 to 17, and built by GCC 12 under libgomp 16.
 limit=200
 
 # Each is COMPILER:LIBGOMP. $CHECK_ARGS can name fewer.
-pairs=(14:14 16:16 12:16 13:13 15:15)
+pairs=(14:14 16:16 12:16 13:13 15:15 17:17)
 
 stage() {
     local pair gcc

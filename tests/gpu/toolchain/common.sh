@@ -17,6 +17,9 @@ beside_gcc() {
     if [ "$version" = 12 ]; then "$@"; else "$toolchain/sid" "$@"; fi
 }
 
+# GCC 17 is not released. Debian's gcc-snapshot holds a build of it, in a folder of its own.
+snapshot=/usr/lib/gcc-snapshot
+
 # Installs whichever of the packages are missing where GCC $1 lives.
 install_beside_gcc() {
     local version=$1 states

@@ -53,7 +53,7 @@ TARGETS = {
 }
 # The names of the project's own folders for `--plugin` are tags too.
 PLUGIN_TAGS = {"drop-in", "example"}
-GCC_VERSIONS = ["12", "13", "14", "15", "16"]
+GCC_VERSIONS = ["12", "13", "14", "15", "16", "17"]
 # "portable" holds wherever a case is judged only by what any runtime owes.
 TAGS = frozenset({"portable", *PLUGIN_TAGS}).union(
     (f"gcc{version}" for version in GCC_VERSIONS), *(target.tags for target in TARGETS.values())

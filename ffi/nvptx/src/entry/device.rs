@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
-use offmap_protocol::Operation;
+use offmap_protocol::{Operation, Process};
 
 use super::boundary::{attach, guard, print, succeeds};
 use crate::engine::Module;
@@ -15,7 +15,6 @@ use crate::sys::lock::Mutex;
 use crate::{gomp, plugin};
 
 const TYPE_NVPTX: c_int = 5;
-const OPENMP_AND_OPENACC: c_uint = 4 | 8;
 
 /// The start and the end of an entry of the table that `load_image` returns.
 type AddressPair = [u64; 2];
@@ -25,7 +24,24 @@ type AddressPair = [u64; 2];
 pub extern "C" fn GOMP_OFFLOAD_version() -> c_uint {
     let libgomp = catch_panic(|| gomp::connect().map_err(Failure::Refused));
     let version = libgomp.map(|libgomp| libgomp.release.interface_version);
-    version.inspect_err(|why| warn(why)).unwrap_or(0)
+    version
+        .inspect_err(|why| warn(format_args!("{why}, so it offers no device")))
+        .unwrap_or(0)
+}
+
+/// This one is not libgomp's. The selector asks it, and takes GCC's own plugin if the answer is
+/// yes. Of the ranks of a job, only the first says so.
+#[unsafe(no_mangle)]
+pub extern "C" fn GOMP_OFFLOAD_offmap_declines() -> bool {
+    let libgomp = catch_panic(|| gomp::connect().map_err(Failure::Refused));
+    if let Err(why) = &libgomp
+        && Process::current().rank.is_none_or(|rank| rank == 0)
+    {
+        warn(format_args!(
+            "{why}, so the program stays on GCC's own plugin"
+        ));
+    }
+    libgomp.is_err()
 }
 
 #[unsafe(no_mangle)]
@@ -36,11 +52,6 @@ pub extern "C" fn GOMP_OFFLOAD_get_name() -> *const c_char {
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_get_type() -> c_int {
     TYPE_NVPTX
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn GOMP_OFFLOAD_get_caps() -> c_uint {
-    OPENMP_AND_OPENACC
 }
 
 /// -1 means that there are devices, but none that meets the program's `requires` directives.

@@ -6,8 +6,10 @@
 #![allow(non_snake_case, clippy::missing_safety_doc)]
 
 mod boundary;
+mod capabilities;
 mod device;
 mod interop;
+mod launch;
 mod memory;
 mod openacc;
 mod openmp;

@@ -34,8 +34,7 @@ fn device_of(queue: Option<&Queue>) -> Outcome<Arc<PluginDevice>> {
     plugin::get().device(index.ok_or(Error::Closed)? as c_int)
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn GOMP_OFFLOAD_openacc_exec(
+pub unsafe extern "C" fn exec(
     kernel: &Kernel,
     count: usize,
     host: *const usize,
@@ -44,11 +43,10 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_openacc_exec(
     _mappings: usize,
 ) {
     // SAFETY: these are libgomp's arguments.
-    or_exit(|| unsafe { exec(kernel, count, [host, device], dims, None) });
+    or_exit(|| unsafe { launch(kernel, count, [host, device], dims, None) });
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn GOMP_OFFLOAD_openacc_async_exec(
+pub unsafe extern "C" fn async_exec(
     kernel: &Kernel,
     count: usize,
     host: *const usize,
@@ -58,13 +56,13 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_openacc_async_exec(
     queue: &Queue,
 ) {
     // SAFETY: these are libgomp's arguments.
-    or_exit(|| unsafe { exec(kernel, count, [host, device], dims, Some(queue)) });
+    or_exit(|| unsafe { launch(kernel, count, [host, device], dims, Some(queue)) });
 }
 
 /// # Safety
 ///
 /// The arguments are those that libgomp passed to one of the two `exec` functions.
-unsafe fn exec(
+unsafe fn launch(
     kernel: &Kernel,
     count: usize,
     [host, device]: [*const usize; 2],

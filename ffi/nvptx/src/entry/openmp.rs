@@ -26,21 +26,13 @@ unsafe fn region(kernel: &Kernel, variables: u64, options: *const isize) -> Outc
     })
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn GOMP_OFFLOAD_run(
-    index: c_int,
-    kernel: &Kernel,
-    variables: u64,
-    options: *const isize,
-) {
+pub unsafe extern "C" fn run(index: c_int, kernel: &Kernel, variables: u64, options: *const isize) {
     // SAFETY: these are libgomp's arguments.
     let region = || unsafe { region(kernel, variables, options) };
     or_exit(|| attach(index)?.regions.run(region()?));
 }
 
-type AsyncRun = unsafe extern "C" fn(c_int, &Kernel, u64, *const isize, usize);
-
-unsafe extern "C" fn async_run(
+pub unsafe extern "C" fn async_run(
     index: c_int,
     kernel: &Kernel,
     variables: u64,
@@ -55,19 +47,7 @@ unsafe extern "C" fn async_run(
 }
 
 /// A bad setting is reported when libgomp counts the devices.
-extern "C" fn resolve_async_run() -> Option<AsyncRun> {
+pub fn offers_nowait() -> bool {
     let settings = || Settings::from_env().unwrap_or_default();
-    let is_offered = catch_panic(|| Ok(nowait::is_offered(&settings())));
-    is_offered.unwrap_or(false).then_some(async_run)
-}
-
-/// libgomp ignores `nowait`, as it does for GCC's plugin, only if `dlsym` does not find this.
-/// So it is an indirect function, which `dlsym` calls to get the address or null.
-#[unsafe(no_mangle)]
-#[unsafe(naked)]
-pub extern "C" fn GOMP_OFFLOAD_async_run() {
-    #[cfg(target_arch = "x86_64")]
-    std::arch::naked_asm!(".type GOMP_OFFLOAD_async_run, %gnu_indirect_function", "jmp {}", sym resolve_async_run);
-    #[cfg(not(target_arch = "x86_64"))]
-    std::arch::naked_asm!(".type GOMP_OFFLOAD_async_run, %gnu_indirect_function", "b {}", sym resolve_async_run);
+    catch_panic(|| Ok(nowait::is_offered(&settings()))).unwrap_or(false)
 }

@@ -10,7 +10,7 @@ use crate::error::{Failure, Outcome};
 
 /// The image version and the newest compiler interface that this plugin knows.
 const IMAGE_VERSION: u32 = 1;
-const NEWEST_INTERFACE: u32 = 3;
+const NEWEST_INTERFACE: u32 = 4;
 /// The first interface whose images count their indirect functions.
 const COUNTS_INDIRECT: u32 = 3;
 
@@ -74,7 +74,7 @@ impl Image<'_> {
         if format > IMAGE_VERSION || interface > NEWEST_INTERFACE {
             return Err(Failure::Refused(format!(
                 "offmap does not know nvptx images of version {interface}.{format}; \
-                 it reads those of GCC 12 to 16"
+                 it reads those of GCC 12 to 17"
             )));
         }
         // SAFETY: by this function's contract; every known version starts with these fields.

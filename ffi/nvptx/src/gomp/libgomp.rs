@@ -84,7 +84,7 @@ impl Libgomp {
         let names = loaded::dynamic_names_at(inside).unwrap_or_default();
         let release = Release::detect(exports, &names)?;
         let debug = std::env::var("GOMP_DEBUG").unwrap_or_default();
-        // SAFETY: each field has the type that libgomp 12 to 16 declare for that function.
+        // SAFETY: each field has the type that libgomp 12 to 17 declare for that function.
         unsafe {
             Ok(Self {
                 release,

@@ -11,6 +11,8 @@ pub struct Release {
     pub interface_version: u32,
     /// Whether `get_num_devices` is told what the program requires.
     pub passes_requirements: bool,
+    /// Whether the entry points that start a kernel take a session.
+    pub has_sessions: bool,
     /// Whether libgomp uploads an OpenACC kernel's argument array itself.
     pub uploads_arguments: bool,
     /// The image's global through which libgomp gives a device its number and other settings.
@@ -33,10 +35,10 @@ const ICVS: &CStr = c"__gomp_additional_icvs";
 /// the interface and keep its number, as 15 and 16 did, so only a newer symbol version shows
 /// that it is unknown.
 const NEWEST_VERSIONS: [&str; 5] = [
-    "GOMP_6.0.1",
+    "GOMP_6.0.2",
     "GOMP_PLUGIN_1.4",
-    "OMP_5.2",
-    "GOACC_2.0.2",
+    "OMP_6.1",
+    "GOACC_2.5",
     "OACC_2.6.1",
 ];
 
@@ -60,13 +62,10 @@ impl Release {
         exports: impl Fn(&CStr, &CStr) -> bool,
         names: &[String],
     ) -> Result<Self, String> {
-        let refuse = |what: &str| {
-            format!(
-                "this libgomp is {what}; this offmap serves GCC 12 to 16, so it offers no device"
-            )
-        };
+        let refuse =
+            |what: &str| format!("this libgomp is {what}; this offmap serves GCC 12 to 17");
         if let Some(version) = names.iter().find(|name| is_too_new(name)) {
-            return Err(refuse(&format!("newer than GCC 16's (it has {version})")));
+            return Err(refuse(&format!("newer than GCC 17's (it has {version})")));
         }
         let found = LIBGOMP_MARKERS
             .iter()
@@ -77,8 +76,9 @@ impl Release {
 
     fn new(major: u32) -> Self {
         Self {
-            interface_version: (major - 11).min(3),
-            passes_requirements: major >= 13,
+            interface_version: if major >= 17 { 4 } else { (major - 11).min(3) },
+            passes_requirements: (13..=16).contains(&major),
+            has_sessions: major >= 17,
             uploads_arguments: major >= 13,
             icv_variable: if major >= 13 { ICVS } else { DEVICE_NUMBER },
             has_reverse_offload: major >= 13,

@@ -12,9 +12,9 @@ use crate::gomp;
 use crate::sys::lock::{self, Mutex};
 
 const CLOCK_RATE_KHZ: c_int = 13;
-const MULTIPROCESSORS: c_int = 16;
+pub const MULTIPROCESSORS: c_int = 16;
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
-const REGISTERS_PER_MULTIPROCESSOR: c_int = 82;
+pub const REGISTERS_PER_MULTIPROCESSOR: c_int = 82;
 const STACK_SIZE: c_int = 0;
 const STREAM_NON_BLOCKING: c_uint = 1;
 const LOW_LATENCY_POOL: u32 = 8 << 10;

@@ -11,6 +11,6 @@ mod launch;
 mod link;
 mod memory;
 
-pub use self::api::{device_count, reaches_pageable_memory};
-pub use self::gpu::Gpu;
+pub use self::api::{attribute, device_count, reaches_pageable_memory};
+pub use self::gpu::{Gpu, MULTIPROCESSORS, REGISTERS_PER_MULTIPROCESSOR};
 pub use self::memory::Rows;
