@@ -1,13 +1,15 @@
 //! The four entry points that start a kernel, whose parameters depend on libgomp's release.
 //!
 //! Up to GCC 16 they are given the device and the kernel's argument. GCC 17 keeps their names, and
-//! passes a *session* in which it has had the plugin store those two. So each is an indirect
-//! function: `dlsym` calls it, and takes its answer as the entry point's address.
+//! passes a *session* in which it has had the plugin store those two. So `indirect.c` exports
+//! each as an indirect function, whose address is chosen here when libgomp looks it up.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
+use std::ptr::null;
 
 use super::{openacc, openmp};
 use crate::engine::Kernel;
+use crate::error::{Failure, catch_panic};
 use crate::gomp;
 use crate::queues::Queue;
 
@@ -15,8 +17,8 @@ use crate::queues::Queue;
 #[repr(C)]
 pub struct Session {
     index: c_int,
-    /// The device's address of the kernel's argument array, or null.
-    variables: *mut c_void,
+    /// The device's address of the kernel's argument array, or 0.
+    variables: u64,
 }
 
 #[unsafe(no_mangle)]
@@ -26,16 +28,13 @@ pub extern "C" fn GOMP_OFFLOAD_session_size() -> usize {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn GOMP_OFFLOAD_session_start(session: *mut Session, index: c_int) {
-    let variables = std::ptr::null_mut();
+    let variables = 0;
     // SAFETY: libgomp passes `session_size` bytes, aligned as `malloc` aligns.
     unsafe { session.write(Session { index, variables }) };
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn GOMP_OFFLOAD_session_set_target_var_table(
-    session: &mut Session,
-    table: *mut c_void,
-) {
+pub extern "C" fn GOMP_OFFLOAD_session_set_target_var_table(session: &mut Session, table: u64) {
     session.variables = table;
 }
 
@@ -48,7 +47,7 @@ unsafe extern "C" fn async_run(
     session: &Session,
     kernel: &Kernel,
     options: *const isize,
-    task: *mut c_void,
+    task: usize,
 ) {
     // SAFETY: these are libgomp's arguments.
     unsafe { openmp::async_run(session.index, kernel, session.variables, options, task) }
@@ -68,7 +67,7 @@ unsafe extern "C" fn exec(
             kernel,
             count,
             host,
-            session.variables.cast(),
+            session.variables as *const usize,
             dims,
             mappings,
         )
@@ -84,62 +83,45 @@ unsafe extern "C" fn async_exec(
     mappings: usize,
     queue: &Queue,
 ) {
-    let device = session.variables.cast();
+    let device = session.variables as *const usize;
     // SAFETY: these are libgomp's arguments.
     unsafe { openacc::async_exec(kernel, count, host, device, dims, mappings, queue) }
 }
 
-#[cfg(target_arch = "x86_64")]
-macro_rules! jump {
-    () => {
-        "jmp {}"
-    };
-}
-#[cfg(not(target_arch = "x86_64"))]
-macro_rules! jump {
-    () => {
-        "b {}"
-    };
-}
-
-/// Exports `$name`, which libgomp finds only if `$is_offered`.
-macro_rules! launch_entry {
-    ($name:ident, $without_session:path, $with_session:path, $is_offered:expr) => {
-        #[unsafe(no_mangle)]
-        #[unsafe(naked)]
-        pub extern "C" fn $name() {
-            std::arch::naked_asm!(
-                concat!(".type ", stringify!($name), ", %gnu_indirect_function"),
-                jump!(),
-                sym $name::resolve
-            );
-        }
-
-        mod $name {
-            pub extern "C" fn resolve() -> *const () {
-                use super::*;
-                match gomp::connect().ok().filter(|_| $is_offered) {
-                    Some(libgomp) if libgomp.release.has_sessions => $with_session as _,
-                    Some(_) => $without_session as _,
-                    None => std::ptr::null(),
-                }
-            }
-        }
-    };
+/// The form of an entry point that this libgomp calls, or null for a libgomp that is not served.
+fn for_this_release(without_session: *const (), with_session: *const ()) -> *const () {
+    match catch_panic(|| {
+        Ok(gomp::connect()
+            .map_err(Failure::Refused)?
+            .release
+            .has_sessions)
+    }) {
+        Ok(true) => with_session,
+        Ok(false) => without_session,
+        Err(_) => null(),
+    }
 }
 
-launch_entry!(GOMP_OFFLOAD_run, openmp::run, run, true);
-// libgomp ignores `nowait`, as it does for GCC's plugin, only if it does not find this one.
-launch_entry!(
-    GOMP_OFFLOAD_async_run,
-    openmp::async_run,
-    async_run,
-    openmp::offers_nowait()
-);
-launch_entry!(GOMP_OFFLOAD_openacc_exec, openacc::exec, exec, true);
-launch_entry!(
-    GOMP_OFFLOAD_openacc_async_exec,
-    openacc::async_exec,
-    async_exec,
-    true
-);
+#[unsafe(no_mangle)]
+extern "C" fn offmap_resolve_run() -> *const () {
+    for_this_release(openmp::run as _, run as _)
+}
+
+/// libgomp ignores `nowait`, as it does for GCC's plugin, only if it does not find this entry point.
+#[unsafe(no_mangle)]
+extern "C" fn offmap_resolve_async_run() -> *const () {
+    match openmp::offers_nowait() {
+        true => for_this_release(openmp::async_run as _, async_run as _),
+        false => null(),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn offmap_resolve_openacc_exec() -> *const () {
+    for_this_release(openacc::exec as _, exec as _)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn offmap_resolve_openacc_async_exec() -> *const () {
+    for_this_release(openacc::async_exec as _, async_exec as _)
+}
