@@ -86,9 +86,12 @@ impl Format {
 
 /// Prints the library path, the device, and the settings given as flags.
 pub fn env(arguments: &ArgMatches) -> Result<u8, Failure> {
-    let device = machine::device(&options::settings(arguments)?);
+    let settings = options::settings(arguments)?;
+    let device = machine::device(&settings);
+    let directory =
+        tree::first_on_library_path(device, options::names_device(arguments, &settings))?;
     let format = *arguments.get_one("format").unwrap_or(&Format::Sh);
-    let mut text = format.prepend_library_path(tree::plugin_directory(device)?.as_os_str());
+    let mut text = format.prepend_library_path(directory.as_os_str());
     text.extend(format.set("OFFMAP_DEVICE", device.as_str().as_ref()));
     for (variable, value) in options::given(arguments) {
         if variable.name != "OFFMAP_DEVICE" {

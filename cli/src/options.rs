@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use clap::{Arg, ArgMatches, Command, value_parser};
-use offmap_protocol::{COLLECT, Settings, VARIABLES, Variable};
+use offmap_protocol::{COLLECT, DeviceChoice, Settings, VARIABLES, Variable};
 
 use crate::failure::Failure;
 
@@ -28,6 +28,14 @@ pub fn with_flags(command: Command) -> Command {
 /// The settings given as flags.
 pub fn given(arguments: &ArgMatches) -> impl Iterator<Item = (&'static Variable, &OsString)> {
     (VARIABLES.iter()).filter_map(|variable| Some((variable, arguments.get_one(variable.name)?)))
+}
+
+/// Whether the user has named the device. A module file sets the variable to `auto` by itself.
+pub fn names_device(arguments: &ArgMatches, settings: &Settings) -> bool {
+    arguments.contains_id("OFFMAP_DEVICE")
+        || settings
+            .device
+            .is_some_and(|device| device != DeviceChoice::Auto)
 }
 
 /// Puts the flags in this process's environment, and reads it as the plugin will.

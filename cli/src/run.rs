@@ -39,10 +39,9 @@ pub fn run(arguments: &ArgMatches) -> Result<u8, Failure> {
     let mut command = Command::new(&name);
     supervise::keep_sigpipe(&mut command);
     command.args(words).env("OFFMAP_DEVICE", device.as_str());
-    command.env(
-        "LD_LIBRARY_PATH",
-        tree::library_path(tree::plugin_directory(device)?),
-    );
+    let directory =
+        tree::first_on_library_path(device, options::names_device(arguments, &settings))?;
+    command.env("LD_LIBRARY_PATH", tree::library_path(directory));
 
     // Where ROCm is installed without an AMD GPU, GCC's gcn plugin prints a "fatal error" in every
     // program and carries on. It is silent when it cannot open HSA.

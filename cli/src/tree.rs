@@ -10,7 +10,7 @@ use crate::failure::{Failure, reason};
 /// The name under which libgomp looks for an NVIDIA plugin.
 pub const NVPTX_PLUGIN: &str = "libgomp-plugin-nvptx.so.1";
 
-/// The directory to put first on the library path for `device`.
+/// The directory of the plugins for `device`.
 pub fn plugin_directory(device: DeviceChoice) -> Result<PathBuf, Failure> {
     let executable = std::env::current_exe().map_err(|error| {
         Failure::refused(format!("cannot find my own executable: {}", reason(&error)))
@@ -34,6 +34,17 @@ pub fn plugin_directory(device: DeviceChoice) -> Result<PathBuf, Failure> {
         )));
     }
     Ok(directory)
+}
+
+/// The directory to put first on the library path. Unless the user has named the device, it is that
+/// of the selectors, which leave a program on GCC's own plugin if offmap does not know its libgomp.
+pub fn first_on_library_path(device: DeviceChoice, is_named: bool) -> Result<PathBuf, Failure> {
+    let plugins = plugin_directory(device)?;
+    Ok(if is_named {
+        plugins
+    } else {
+        plugins.join("auto")
+    })
 }
 
 /// `LD_LIBRARY_PATH` with `directory` first.
