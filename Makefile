@@ -12,38 +12,44 @@ tree := build/prefix
 sources := Makefile Cargo.toml Cargo.lock $(shell find src cli ffi include -type f)
 hip_environment := $(if $(HIP),HIP_PATH="$${HIP_PATH:-/usr}")
 hip_feature := $(if $(HIP),--features offmap-capi/hip)
+# OLD_GLIBC=1 links against the oldest glibc that the packages run on. The stamp records that.
+compiler = $(if $(OLD_GLIBC),$$(CC="$(CC)" ffi/package/sysroot "$(CURDIR)/build/glibc"),$(CC))
+linker_option := $(if $(OLD_GLIBC),--config "target.'cfg(unix)'.linker='$$cc'")
+relink := $(if $(OLD_GLIBC),$(if $(shell cat build/prefix.stamp 2>/dev/null),,relink))
 # A shell leaves the ~ in PREFIX=~/dir alone.
 destination = $(DESTDIR)$(if $(filter ~ ~/%,$(firstword $(PREFIX))),$(HOME)$(PREFIX:~%=%),$(PREFIX))
 
 test_packages := gcc-12 g++-12 gfortran-12 gcc-12-offload-nvptx gcc-12-offload-amdgcn \
 	python3 pkg-config cmake openmpi-bin libopenmpi-dev
 
-.PHONY: build install uninstall demo test lint dist gpu-stage clean help
+.PHONY: build install uninstall demo test lint dist gpu-stage clean help relink
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
 build: build/prefix.stamp ## Build an installed tree in build/prefix
 
 # A stamp, so that `sudo make install` after `make` does not need cargo.
-build/prefix.stamp: $(sources)
+build/prefix.stamp: $(sources) $(relink)
 	@command -v $(CARGO) >/dev/null || { echo "offmap needs Rust 1.88 or later; install it with rustup" >&2; exit 1; }
 	@command -v cc >/dev/null || .ci/need gcc libc6-dev
-	$(hip_environment) $(CARGO) build --release -p offmap-cli -p offmap-nvptx -p offmap-capi $(hip_feature)
+	cc="$(compiler)" && $(hip_environment) $(CARGO) build $(linker_option) --release -p offmap-cli -p offmap-nvptx -p offmap-capi $(hip_feature)
 	@rm -rf $(tree) $@
 	@install -D $(release)/offmap $(tree)/bin/offmap
-	@install -Dm644 $(release)/libgomp_plugin_nvptx.so $(tree)/lib/offmap/libgomp-plugin-nvptx.so.1
+	@CC="$(compiler)" ffi/nvptx/link $(release)/libgomp_plugin_nvptx.a $(tree)/lib/offmap/libgomp-plugin-nvptx.so.1
 	@install -Dm644 include/offmap.h $(tree)/include/offmap.h
 	@install -Dm644 $(release)/liboffmap_capi.so $(tree)/lib/liboffmap.so.$(version)
 	@ln -s liboffmap.so.$(version) $(tree)/lib/liboffmap.so.0
 	@ln -s liboffmap.so.0 $(tree)/lib/liboffmap.so
 	@ffi/capi/seal-archive $(release)/liboffmap_capi.a $(tree)/lib/liboffmap.a
-	@$(MAKE) -s -C ffi/layer install PREFIX="$(CURDIR)/$(tree)" DESTDIR=
+	@for part in layer selector; do \
+		$(MAKE) -s -B -C ffi/$$part install CC="$(compiler)" PREFIX="$(CURDIR)/$(tree)" DESTDIR= || exit; done
 	@mkdir -p $(tree)/lib/pkgconfig $(tree)/lib/cmake/offmap
 	@for file in pkgconfig/offmap.pc cmake/offmap/offmap-config.cmake cmake/offmap/offmap-config-version.cmake; do \
 		sed 's/@VERSION@/$(version)/' ffi/package/$${file##*/}.in >$(tree)/lib/$$file || exit; done
 	@install -Dm644 -t $(tree)/share/doc/offmap LICENSE-MIT LICENSE-APACHE
+	@find $(tree)/lib/offmap -type f -exec chmod -x {} +
 	@chmod -R u=rwX,go=rX $(tree)
-	@touch $@
+	@echo "$(OLD_GLIBC)" >$@
 
 # Files are replaced, never overwritten, so that running programs keep the ones they have mapped.
 install: build ## Install under PREFIX (default /usr/local), itself under DESTDIR
@@ -73,7 +79,8 @@ lint: ## Run rustfmt, clippy, mypy and the check that imports point one way
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	@.ci/mypy
 
-dist: build ## Make a tarball and a .deb in build/dist
+dist: ## Make a tarball and a .deb in build/dist, for glibc 2.28 and later
+	@$(MAKE) --no-print-directory build OLD_GLIBC=1
 	@ffi/package/dist $(version) $(tree) build/dist
 
 gpu-stage: build ## Build the GPU checks (or only CHECKS="NAME...") into build/gpu
