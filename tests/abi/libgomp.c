@@ -16,6 +16,7 @@ const char *fake_last_error(void) { return last_error; }
 int fake_completions(void) { return completions; }
 void fake_on_reverse_offload(void (*serve)(const uint64_t[5], int)) { serve_request = serve; }
 
+void *acc_deviceptr(void *) { return NULL; }
 int omp_target_is_present(const void *, int) { return 0; }
 
 void GOMP_teams4(void) {}
