@@ -174,6 +174,9 @@ typedef struct offmap_map_info {
 // the call, in which any function may be called.
 typedef void (*offmap_map_visitor)(void *user, const struct offmap_map_info *info, bool active);
 
+// A block of pinned host memory. The caller ends the handle with offmap_pinned_release.
+typedef uint64_t offmap_pinned;
+
 // One piece of work on its way into a stream. One thread at a time may use it. The caller ends the
 // handle with offmap_operation_finish, even after an error.
 typedef uint64_t offmap_operation;
@@ -191,6 +194,36 @@ typedef struct offmap_present {
   // How many references the entry has.
   uint64_t references;
 } offmap_present;
+
+// What a block is used for. Later releases may add more.
+typedef uint32_t offmap_block_state;
+
+// A part of a segment, which is one allocation from the driver.
+typedef struct offmap_block_info {
+  // sizeof(offmap_block_info).
+  size_t size;
+  // The segment's first byte on the device.
+  offmap_address segment_address;
+  // The segment's bytes.
+  uint64_t segment_bytes;
+  // The block's first byte on the device.
+  offmap_address address;
+  // The block's bytes. For a map, that is its size rounded up to OFFMAP_ALIGNMENT.
+  uint64_t bytes;
+  // The map if the block is live, and otherwise 0.
+  offmap_map map;
+  // What the block is used for.
+  offmap_block_state state;
+  // Whether the segment is host memory that maps have spilled to.
+  bool is_spilled;
+} offmap_block_info;
+
+// Sees one block. `info` is valid during the call, in which any function may be called.
+typedef void (*offmap_block_visitor)(void *user, const struct offmap_block_info *info);
+
+// Is told that `bytes` do not fit, which offmap_last_error describes. It returns true to have the
+// allocation tried again.
+typedef bool (*offmap_out_of_memory_handler)(void *user, uint64_t bytes);
 
 // What fini found and did.
 typedef struct offmap_fini_report {
@@ -365,6 +398,15 @@ typedef uint32_t offmap_exit_question;
 // In place of a map in a copy or fill: the offset is a device address. The access is neither
 // checked nor recorded, so the memory must stay valid until it completes. An untracked map does.
 #define OFFMAP_BY_ADDRESS UINT64_MAX
+
+// Nothing: the block is cached.
+#define OFFMAP_BLOCK_FREE 0
+
+// A map that has not been released.
+#define OFFMAP_BLOCK_LIVE 1
+
+// A released map that awaits the completion of its work.
+#define OFFMAP_BLOCK_PENDING 2
 
 // Is some thread exiting?
 #define OFFMAP_EXIT_BEGUN 1
@@ -566,6 +608,11 @@ offmap_status offmap_stream_ticket(offmap_stream stream, offmap_ticket *ticket);
 // Blocks: for the device. Runs deferred callbacks.
 offmap_status offmap_ticket_wait(offmap_ticket ticket);
 
+// Waits for the ticket's work for at most `timeout_ms`, and says whether it has completed.
+//
+// Blocks: for the device. Runs deferred callbacks.
+offmap_status offmap_ticket_wait_timeout(offmap_ticket ticket, uint64_t timeout_ms, bool *done);
+
 // Says whether the ticket's work has completed. If so, it has the effects of a wait.
 //
 // Blocks: in the driver. Runs deferred callbacks.
@@ -585,6 +632,15 @@ offmap_status offmap_stream_alloc(offmap_stream stream,
                                   uint64_t bytes,
                                   offmap_map *map,
                                   offmap_address *address);
+
+// Like offmap_stream_alloc, but never waits for the device or for other processes, and never spills.
+// Where that would be needed, the status is OFFMAP_ERROR_OUT_OF_MEMORY.
+//
+// Blocks: in the driver. Runs deferred callbacks.
+offmap_status offmap_stream_try_alloc(offmap_stream stream,
+                                      uint64_t bytes,
+                                      offmap_map *map,
+                                      offmap_address *address);
 
 // Releases a map. Its memory is reused after its named uses, and after all that has been submitted
 // to this stream by any means. Once fini has begun, this succeeds and does nothing.
@@ -700,6 +756,23 @@ offmap_status offmap_stream_fill(offmap_stream stream,
                                  uint8_t value,
                                  size_t bytes);
 
+// Allocates zeroed, pinned host memory from a pool that the device keeps. The device copies to and
+// from it directly, in stream order. `*host` is aligned to 16 bytes, and stays valid until the
+// release, also after fini. `bytes` may be 0.
+//
+// Blocks: in the driver. Runs deferred callbacks.
+offmap_status offmap_pinned_alloc(offmap_device device,
+                                  size_t bytes,
+                                  offmap_pinned *pinned,
+                                  void **host);
+
+// Ends the handle. The memory is reused once all that has been submitted to `stream` has
+// completed, so copies there may still be in flight. Order copies on other streams first, with
+// offmap_stream_wait_for. After a fault, or once fini has begun, this only ends the handle.
+//
+// Blocks: for room.
+offmap_status offmap_pinned_release(offmap_stream stream, offmap_pinned pinned);
+
 // Starts an operation. Name the maps that it uses, give the work to the driver on `*raw`, and
 // finish it. No lock is held meanwhile, but fini waits for it, so keep it short. `raw` may be
 // null.
@@ -800,6 +873,28 @@ offmap_status offmap_present_update_host(offmap_stream stream,
                                          void *host,
                                          size_t bytes,
                                          uint32_t flags);
+
+// Collects, and then shows `visit` every block of the pool: segment by segment, and in order of
+// address within each. The blocks of a segment cover it.
+//
+// Blocks: in the driver. Runs deferred callbacks.
+offmap_status offmap_device_snapshot(offmap_device device, offmap_block_visitor visit, void *user);
+
+// Starts the peaks in offmap_stats again from the present figures.
+//
+// Blocks: never. Driver callback: yes.
+offmap_status offmap_device_reset_peaks(offmap_device device);
+
+// Has `handler` called before an allocation on the device fails for lack of memory, in place of any
+// earlier handler. It may release maps and return true, as often as it likes. It runs on the thread
+// that allocates, under no lock, and may call anything. It is not called for an allocation of its
+// own, nor by offmap_stream_try_alloc. `handler` may be null. offmap keeps `user` until fini or the
+// next call of this function, and a handler that is running by then may still use it.
+//
+// Blocks: never.
+offmap_status offmap_device_on_out_of_memory(offmap_device device,
+                                             offmap_out_of_memory_handler handler,
+                                             void *user);
 
 // Starts the deadline of fini ahead of fini itself, from an exit handler. The device stays open.
 // At the deadline, every other thread's wait ends with OFFMAP_ERROR_INTERRUPTED. The report of

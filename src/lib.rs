@@ -50,6 +50,7 @@ pub use api::device::Device;
 pub use api::pinned::PinnedBuffer;
 pub use api::present_table::{HostRange, Present, References};
 pub use api::readback::Readback;
+pub use api::snapshot::{BlockInfo, BlockState, SegmentInfo};
 pub use api::stats::Stats;
 pub use api::stream::{Stream, StreamOptions};
 pub use api::view::{Address, View, ViewMut};

@@ -50,14 +50,45 @@ fn bytes_of<T>(count: usize) -> usize {
 
 impl<T: Pod> Buffer<T> {
     /// Allocates `len` elements whose values are unspecified, for first use on `stream`.
+    ///
+    /// It waits for the device when memory is short. It also waits, for up to 250 ms while there is
+    /// room, when dropped buffers that the device still uses exceed an eighth of it. That keeps a host
+    /// that runs far ahead from filling the device.
     pub fn new(stream: &Stream, len: usize) -> Result<Self> {
+        Ok(Self::owning(
+            stream,
+            stream.alloc(bytes_of::<T>(len) as u64)?.id,
+            len,
+        ))
+    }
+
+    /// Like [`new`](Self::new), but [never waits](Stream::try_alloc).
+    ///
+    /// ```
+    /// use offmap::{Buffer, Device, Error};
+    ///
+    /// let stream = Device::host(64 << 20)?.create_stream()?;
+    /// let _first = Buffer::<u8>::try_new(&stream, 40 << 20)?;
+    /// let second = Buffer::<u8>::try_new(&stream, 40 << 20);
+    /// assert!(matches!(second, Err(Error::OutOfMemory { .. })));
+    /// # Ok::<(), offmap::Error>(())
+    /// ```
+    pub fn try_new(stream: &Stream, len: usize) -> Result<Self> {
+        Ok(Self::owning(
+            stream,
+            stream.try_alloc(bytes_of::<T>(len) as u64)?.id,
+            len,
+        ))
+    }
+
+    fn owning(stream: &Stream, id: MapId, len: usize) -> Self {
         const { assert!(align_of::<T>() as u64 <= ALIGNMENT) };
-        Ok(Self {
-            id: stream.alloc(bytes_of::<T>(len) as u64)?.id,
+        Self {
+            id,
             inner: stream.inner().clone(),
             len,
             element: PhantomData,
-        })
+        }
     }
 
     /// Allocates `len` elements, and submits their zeroing.

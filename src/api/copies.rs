@@ -193,9 +193,12 @@ impl Stream {
 
     /// Whether the driver knows the memory at `host`, so that raw copies use it in stream order.
     pub fn is_pinned(&self, host: *const u8) -> Result<bool> {
-        self.inner()
-            .streams
-            .guarded
-            .call(|backend| Ok(backend.is_pinned(host)))
+        let inner = self.inner();
+        // A back end may not recognise the memory of a pinned buffer, though it copies that directly.
+        let staging = &inner.allocator.staging.segments;
+        Ok(
+            (inner.streams.guarded).call(|backend| Ok(backend.is_pinned(host)))?
+                || staging.with_pool(|pool| pool.owns(host as u64)),
+        )
     }
 }

@@ -84,14 +84,43 @@ impl Device {
     /// Short of memory, it collects, waits for released maps, trims, gives other processes a moment to
     /// do the same, and [spills](Config::spill) if it may, before it fails.
     pub fn alloc(&self, bytes: u64) -> Result<Map> {
-        self.inner().collector.alloc(Request::new(bytes), true)
+        self.alloc_for_any_stream(bytes, true)
     }
 
     /// Allocates a map that any stream may use without saying so. Its release waits for everything
     /// submitted to the device until then, so one slow stream delays its reuse. An
     /// [operation](crate::Operation) counts as submitted once it has been finished or dropped.
     pub fn alloc_untracked(&self, bytes: u64) -> Result<Map> {
-        self.inner().collector.alloc(Request::new(bytes), false)
+        self.alloc_for_any_stream(bytes, false)
+    }
+
+    fn alloc_for_any_stream(&self, bytes: u64, tracked: bool) -> Result<Map> {
+        let inner = self.inner();
+        (inner.out_of_memory).retrying(|| inner.collector.alloc(Request::new(bytes), tracked))
+    }
+
+    /// Has `handler` called with the [error](Error::OutOfMemory) before an allocation fails, in
+    /// place of any earlier handler. The allocation is tried again for as long as it returns `true`.
+    ///
+    /// It runs on the thread that allocates, under no lock, and may call anything. It is not called
+    /// for an allocation of its own, nor by [`try_alloc`](crate::Stream::try_alloc). Fini drops it,
+    /// so one that owns a clone of the device keeps that open until [`fini`](Self::fini) is called.
+    ///
+    /// ```
+    /// use std::sync::Mutex;
+    /// use offmap::{Buffer, Device};
+    ///
+    /// let device = Device::host(64 << 20)?;
+    /// let stream = device.create_stream()?;
+    /// let cache = Mutex::new(vec![Buffer::<u8>::new(&stream, 40 << 20)?]);
+    /// device.on_out_of_memory(move |_| cache.lock().is_ok_and(|mut cache| cache.pop().is_some()));
+    ///
+    /// let _large = Buffer::<u8>::new(&stream, 40 << 20)?;
+    /// assert!(Buffer::<u8>::new(&stream, 40 << 20).is_err());
+    /// # Ok::<(), offmap::Error>(())
+    /// ```
+    pub fn on_out_of_memory(&self, handler: impl Fn(&Error) -> bool + Send + Sync + 'static) {
+        self.inner().out_of_memory.set(Some(Arc::new(handler)));
     }
 
     /// Releases a map without waiting. Its memory is reused once its uses have completed. After
@@ -226,6 +255,24 @@ impl Device {
     /// The accounts as last known, with no driver call and no callback.
     pub fn peek_stats(&self) -> Stats {
         Stats::read(&self.inner().allocator, &self.inner().transfers)
+    }
+
+    /// Starts the peaks in the [accounts](Stats) again from the present figures. The pool sizes its
+    /// cache by the live peak, so it may then also hold less.
+    ///
+    /// ```
+    /// let device = offmap::Device::host(64 << 20)?;
+    /// device.release(device.alloc(1 << 20)?.id)?;
+    ///
+    /// device.reset_peaks();
+    /// device.alloc(256)?;
+    /// assert_eq!(device.stats().peak_live_bytes, 256);
+    /// # Ok::<(), offmap::Error>(())
+    /// ```
+    pub fn reset_peaks(&self) {
+        for segments in self.inner().allocator.all_segments() {
+            segments.reset_peaks();
+        }
     }
 
     /// Collects, and lists every map that is live or active.

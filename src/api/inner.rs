@@ -1,5 +1,6 @@
 //! The parts that make up one device.
 
+use super::out_of_memory::OutOfMemory;
 use super::present_table::PresentTable;
 use super::wakers::Wakers;
 use crate::collect::Collector;
@@ -22,6 +23,7 @@ pub(super) struct DeviceInner {
     pub fini: FiniState,
     pub present: Mutex<PresentTable>,
     pub wakers: Arc<Wakers>,
+    pub out_of_memory: OutOfMemory,
 }
 
 impl DeviceInner {
@@ -34,6 +36,7 @@ impl DeviceInner {
             fini: FiniState::new(collector.clone(), transfers.clone()),
             present: Mutex::default(),
             wakers: Arc::default(),
+            out_of_memory: OutOfMemory::default(),
             config,
             streams,
             allocator,
@@ -65,6 +68,8 @@ impl DeviceInner {
         // In a forked child, a thread of the parent may have held any lock.
         if !self.fini.is_forked() {
             self.wakers.wake_all();
+            // The handler may own buffers, which in turn own this.
+            self.out_of_memory.set(None);
         }
         report
     }

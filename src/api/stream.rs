@@ -125,9 +125,23 @@ impl Stream {
     /// Allocates a map for use on this stream, where it may take over a block that earlier work
     /// still uses. Operations on other streams that name the map are ordered after that work.
     pub fn alloc(&self, bytes: u64) -> Result<Map> {
-        self.inner()
-            .collector
-            .alloc_on(&self.timeline, Request::new(bytes))
+        self.alloc_or_ask_handler(Request::new(bytes))
+    }
+
+    /// Like [`alloc`](Self::alloc), but never waits for the device or for other processes, and never
+    /// spills. Where that would be needed, it fails with [`Error::OutOfMemory`]. It may still ask
+    /// the driver for memory.
+    pub fn try_alloc(&self, bytes: u64) -> Result<Map> {
+        let request = Request {
+            may_wait: false,
+            ..Request::new(bytes)
+        };
+        self.inner().collector.alloc_on(&self.timeline, request)
+    }
+
+    fn alloc_or_ask_handler(&self, request: Request) -> Result<Map> {
+        let inner = self.inner();
+        (inner.out_of_memory).retrying(|| inner.collector.alloc_on(&self.timeline, request))
     }
 
     /// Like [`alloc`](Self::alloc), for a map that must be in the device's own memory and so never
@@ -137,7 +151,7 @@ impl Stream {
             resident_for: Some(purpose),
             ..Request::new(bytes)
         };
-        self.inner().collector.alloc_on(&self.timeline, request)
+        self.alloc_or_ask_handler(request)
     }
 
     /// Releases a map without waiting. Its memory is reused after its named uses, and after all

@@ -111,6 +111,9 @@ impl Collector {
         let mut found = self.collect_or_grow(device, size, request.may_wait)?;
         if found.is_none() && request.may_wait {
             found = self.wait_for_room(device, size)?;
+        } else if found.is_none() && pools.device.idle() > 0 && self.streams.can_free()? {
+            self.allocator.free_idle(&pools.device, u64::MAX)?;
+            found = self.grow(device, size)?;
         }
         if found.is_some() || !request.may_wait {
             return Ok(found);

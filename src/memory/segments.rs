@@ -93,6 +93,17 @@ impl Segments {
         self.live_singles.load(Relaxed) + self.pool.lock().shared_in_use
     }
 
+    pub fn reset_peaks(&self) {
+        for (peak, now) in [
+            (&self.peak_live, &self.live),
+            (&self.peak_reserved, &self.reserved),
+        ] {
+            // In two steps, so that a peak which another thread sets meanwhile is not lost.
+            peak.store(0, SeqCst);
+            peak.fetch_max(now.load(SeqCst), SeqCst);
+        }
+    }
+
     pub fn add_live(&self, block: &Block) {
         let live = self.live.fetch_add(block.size, Relaxed) + block.size;
         if live > self.peak_live.load(Relaxed) {

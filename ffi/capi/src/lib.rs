@@ -21,9 +21,13 @@ pub mod map;
 
 pub mod copy;
 
+pub mod pinned;
+
 pub mod operation;
 
 pub mod present;
+
+pub mod inspect;
 
 pub mod fini;
 

@@ -87,6 +87,22 @@ pub extern "C" fn offmap_stream_alloc(
     allocate(map, address, || Ok(STREAMS.get(stream)?.alloc(bytes)?))
 }
 
+/// Like offmap_stream_alloc, but never waits for the device or for other processes, and never spills.
+/// Where that would be needed, the status is OFFMAP_ERROR_OUT_OF_MEMORY.
+///
+/// Blocks: in the driver. Runs deferred callbacks.
+#[unsafe(no_mangle)]
+pub extern "C" fn offmap_stream_try_alloc(
+    stream: offmap_stream,
+    bytes: u64,
+    map: Option<&mut MaybeUninit<offmap_map>>,
+    address: Option<&mut MaybeUninit<offmap_address>>,
+) -> offmap_status {
+    allocate(map, address, || {
+        Ok(STREAMS.get(stream)?.try_alloc(bytes)?)
+    })
+}
+
 /// Releases a map. Its memory is reused after its named uses, and after all that has been submitted
 /// to this stream by any means. Once fini has begun, this succeeds and does nothing.
 ///

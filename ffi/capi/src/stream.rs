@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
+use std::time::Duration;
 
 use offmap::backend::RawStream;
 use offmap::{Device, Error, Stream, StreamOptions, Ticket};
@@ -223,6 +224,21 @@ pub extern "C" fn offmap_ticket_wait(ticket: offmap_ticket) -> offmap_status {
     guard(|| {
         let (device, ticket) = &*TICKETS.get(ticket)?;
         Ok(device.wait(ticket)?)
+    })
+}
+
+/// Waits for the ticket's work for at most `timeout_ms`, and says whether it has completed.
+///
+/// Blocks: for the device. Runs deferred callbacks.
+#[unsafe(no_mangle)]
+pub extern "C" fn offmap_ticket_wait_timeout(
+    ticket: offmap_ticket,
+    timeout_ms: u64,
+    done: Option<&mut MaybeUninit<bool>>,
+) -> offmap_status {
+    produce(done, "done", || {
+        let (device, ticket) = &*TICKETS.get(ticket)?;
+        Ok(device.wait_timeout(ticket, Duration::from_millis(timeout_ms))?)
     })
 }
 
