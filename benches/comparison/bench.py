@@ -55,6 +55,10 @@ class Bench:
     scratch: Path
     large_bytes: int
     starts: int
+    # The folder of LLVM's run-time libraries, if there are programs built by clang.
+    llvm_runtime: Path | None = None
+    # The one CPU that programs may use, or None for all.
+    cpu: int | None = None
     problems: list[str] = field(default_factory=list)
     stock_figures: dict[tuple[str, ...], Figures] = field(default_factory=dict)
 
@@ -66,7 +70,8 @@ class Bench:
         libraries = [self.libgomp, self.prefix / "lib", os.getenv("LD_LIBRARY_PATH")]
         environment = os.environ | {"LD_LIBRARY_PATH": ":".join(str(folder) for folder in libraries if folder)} | (settings or {})
         # `timeout` also stops the program that `offmap run` started.
-        limited = ["timeout", "-k", "2", str(_TIMEOUT), *command]
+        bound = [] if self.cpu is None else ["taskset", "-c", str(self.cpu)]
+        limited = [*bound, "timeout", "-k", "2", str(_TIMEOUT), *command]
         done = subprocess.run(limited, cwd=self.programs, env=environment, capture_output=True, text=True, errors="replace")
         if done.returncode == 0:
             return done.stdout
@@ -78,13 +83,20 @@ class Bench:
 
     def plain(self, program: str, *arguments: str) -> Figures:
         """Runs a program by itself, which gives it the stock plugin. Each command line is measured once."""
-        key = (program, *arguments)
+        key = (str(self.cpu), program, *arguments)
         if key not in self.stock_figures:
             self.stock_figures[key] = self.plain_again(program, *arguments)
         return self.stock_figures[key]
 
     def plain_again(self, program: str, *arguments: str) -> Figures:
         return parse_figures(self._run([f"./{program}", *arguments]) or "")
+
+    def llvm(self, program: str, *arguments: str) -> Figures:
+        """Runs the same source as built by clang, if there is such a build."""
+        if self.cpu is not None or not self.llvm_runtime or not (self.programs / f"{program}-llvm").exists():
+            return {}
+        path = f"{self.llvm_runtime}:{os.getenv('LD_LIBRARY_PATH', '')}"
+        return parse_figures(self._run([f"./{program}-llvm", *arguments], {"LD_LIBRARY_PATH": path}) or "")
 
     def offmap(self, program: str, *arguments: str, **settings: str) -> Figures:
         """Times a program under offmap. It gets no report, because a report times every kernel.
@@ -112,15 +124,17 @@ class Bench:
             return None
         return parse_figures(output), devices[0]
 
-    def milliseconds(self, program: str, under_offmap: bool) -> float | None:
+    def milliseconds(self, program: str, under_offmap: bool, **settings: str) -> float | None:
         """The time from start to exit."""
         start = time.perf_counter()
-        output = self._run([*(self._wrapper() if under_offmap else []), f"./{program}"])
+        output = self._run([*(self._wrapper() if under_offmap else []), f"./{program}"], settings)
         return None if output is None else (time.perf_counter() - start) * 1e3
 
     @cached_property
     def driver(self) -> Figures:
         """The figures of driver_floor.cu, or none on a machine without nvcc."""
+        if self.cpu is not None:
+            return {}
         if not shutil.which("nvcc"):
             print("nvcc is not installed, so the driver's column is empty.", file=sys.stderr)
             return {}

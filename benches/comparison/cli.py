@@ -29,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--prefix", type=Path, default=_REPO / "build/prefix", metavar="DIR", help="offmap's installed tree")
     add("--programs", type=Path, metavar="DIR", help="the built programs (default: build them)")
     add("--libgomp", type=Path, metavar="DIR", help="a folder with libgomp and the stock plugin (default: the system's)")
+    add("--llvm", type=Path, metavar="DIR", help="a folder with LLVM's run-time libraries, for the programs built by clang")
     add("--fill", type=float, default=0.6, metavar="SHARE", help="how much of the card the large sizes take (default: 0.6)")
     add("--starts", type=int, default=5, metavar="N", help="starts of each program in the startup group (default: 5)")
     add("--load", type=Path, metavar="FILE", help="show a stored JSON result instead of measuring")
@@ -64,10 +65,11 @@ def _measure(options: argparse.Namespace) -> int:
         subprocess.run([_REPO / "tests/gpu/stage", "--prefix", options.prefix, "speed"], check=True)
     programs = options.programs or _REPO / "build/gpu-work/checks/speed"
     libgomp = options.libgomp and options.libgomp.resolve()
+    llvm = options.llvm and options.llvm.resolve()
     rows: list[Row] = []
     print(name, render.table_head(), sep="\n", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(programs, options.prefix.resolve(), libgomp, Path(scratch), int(memory * options.fill), options.starts)
+        bench = Bench(programs, options.prefix.resolve(), libgomp, Path(scratch), int(memory * options.fill), options.starts, llvm)
         for group in options.groups or (["micro"] if options.quick else GROUPS):
             for row in GROUPS[group](bench):
                 rows.append(row)

@@ -1,12 +1,17 @@
 """The groups of measurements. Each yields its rows."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from statistics import geometric_mean, median
 
 from .bench import Bench, Figures
-from .rows import FLOORS, TARGETS, Row, Target
+from .rows import FLOORS, NEVER_SLOWER, TARGETS, Row, Target
 
 _APPLICATIONS = ("cg", "stencil", "temporaries")
+_MICRO = ("acc_costs", "omp_costs", "dot_acc", "dot_omp", "nowait_chain", "changing_sizes", "idle_queues")
+_PRODUCTION = ("finite_volume", "conduction")
+_PRODUCTION_BYTES = str(4 << 30)
 _MIB = 1 << 20
 
 
@@ -14,9 +19,16 @@ def _value(figures: Figures, name: str | None) -> float | None:
     return figures[name].value if name in figures else None
 
 
-def _side_by_side(group: str, stock: Figures, offmap: Figures, driver: Figures | None = None) -> Iterator[Row]:
+def _side_by_side(
+    group: str, stock: Figures, offmap: Figures, driver: Figures | None = None, llvm: Figures | None = None
+) -> Iterator[Row]:
     for name, figure in (stock | offmap).items():
-        yield Row(name, group, figure.unit, _value(offmap, name), _value(stock, name), _value(driver or {}, FLOORS.get(name)))
+        floor = _value(driver or {}, FLOORS.get(name))
+        yield Row(name, group, figure.unit, _value(offmap, name), _value(stock, name), floor, _value(llvm or {}, name))
+
+
+def _beside_llvm(group: str, bench: Bench, *command: str) -> Iterator[Row]:
+    return _side_by_side(group, bench.plain(*command), bench.offmap(*command), llvm=bench.llvm(*command))
 
 
 def _median(runs: Sequence[Figures]) -> Figures:
@@ -25,10 +37,21 @@ def _median(runs: Sequence[Figures]) -> Figures:
 
 
 def micro(bench: Bench) -> Iterator[Row]:
-    for program in ("acc_costs", "omp_costs", "dot_acc", "dot_omp"):
+    for program in _MICRO:
         stock, offmap = bench.plain(program), bench.offmap(program)
-        for row in _side_by_side("micro", stock, offmap, bench.driver):
-            yield row.held_to(TARGETS.get(row.name), _value(offmap, "one_region"))
+        for row in _side_by_side("micro", stock, offmap, bench.driver, bench.llvm(program)):
+            yield row.held_to(TARGETS.get(row.name), _value(offmap, "one_region") if row.name.endswith("_8") else None)
+
+
+def loops(bench: Bench) -> Iterator[Row]:
+    for row in _beside_llvm("loops", bench, "omp_loops"):
+        yield row.held_to(Target(within=1.3, of="LLVM"))
+
+
+def production(bench: Bench) -> Iterator[Row]:
+    for program in _PRODUCTION:
+        for row in _beside_llvm("production", bench, program, _PRODUCTION_BYTES):
+            yield row.held_to(Target(speedup=8))
 
 
 def settings(bench: Bench) -> Iterator[Row]:
@@ -36,10 +59,11 @@ def settings(bench: Bench) -> Iterator[Row]:
         ("acc_costs", "pipeline", "OFFMAP_ASYNC_DOWNLOADS", "on"),
         ("omp_costs", "teams_loop", "OFFMAP_HEAP", "off"),
         ("omp_costs", "teams_loop", "OFFMAP_TUNING", "off"),
+        ("omp_loops", "collapse", "OFFMAP_LANES", "off"),
         ("dot_acc", "dot", "OFFMAP_TUNING", "off"),
         ("dot_omp", "dot", "OFFMAP_TUNING", "off"),
     ]:
-        stock = bench.stock_figures.get((program,)) or bench.plain(program, patterns)
+        stock = bench.plain(program)
         for pattern, figure in bench.offmap(program, patterns, **{name: value}).items():
             yield Row(f"{pattern}, {name}={value}", "settings", figure.unit, figure.value, _value(stock, pattern))
 
@@ -47,7 +71,7 @@ def settings(bench: Bench) -> Iterator[Row]:
 def small(bench: Bench) -> Iterator[Row]:
     speedups = []
     for program in _APPLICATIONS:
-        for row in _side_by_side("small", bench.plain(program), bench.offmap(program)):
+        for row in _beside_llvm("small", bench, program):
             speedups += [row.speedup] if row.speedup else []
             yield row
     if len(speedups) == len(_APPLICATIONS):
@@ -57,9 +81,9 @@ def small(bench: Bench) -> Iterator[Row]:
 def large(bench: Bench) -> Iterator[Row]:
     for program in _APPLICATIONS:
         size = str(bench.large_bytes)
-        stock, offmap = zip(*((bench.plain_again(program, size), bench.offmap(program, size)) for _ in range(3)))
+        stock, offmap = zip(*((bench.plain_again(program, size), bench.offmap(program, size)) for _ in range(3 if bench.cpu is None else 1)))
         for row in _side_by_side("large", _median(stock), _median(offmap)):
-            yield row.held_to(Target(speedup=1, text="never slower"))
+            yield row.held_to(NEVER_SLOWER)
 
 
 def capi(bench: Bench) -> Iterator[Row]:
@@ -84,6 +108,23 @@ def startup(bench: Bench) -> Iterator[Row]:
             yield Row(name, "startup", "ms", offmap, stock).held_to(Target(speedup=1 / 1.05, text="at most 5% slower"))
 
 
+def first_run(bench: Bench) -> Iterator[Row]:
+    def with_empty_cache(under_offmap: bool) -> float | None:
+        cache = bench.scratch / f"cache-{bench.cpu}-{under_offmap}"
+        return bench.milliseconds("one_region_omp", under_offmap, CUDA_CACHE_PATH=str(cache))
+
+    yield Row("first_run", "first_run", "ms", with_empty_cache(True), with_empty_cache(False)).held_to(Target(speedup=2))
+
+
+def one_core(bench: Bench) -> Iterator[Row]:
+    """The timed groups again, with each program bound to one CPU, as `mpirun` often binds a rank."""
+    bound = replace(bench, cpu=max(os.sched_getaffinity(0)))
+    for group in (micro, loops, small, production, large, startup, first_run):
+        for row in group(bound):
+            if row.stock:
+                yield replace(row, name=f"{row.name}, one core", group="one_core").held_to(NEVER_SLOWER)
+
+
 def memory(bench: Bench) -> Iterator[Row]:
     if run := bench.reported("mixed_sizes"):
         figures, device = run
@@ -102,5 +143,6 @@ def idle(bench: Bench) -> Iterator[Row]:
 
 
 GROUPS: dict[str, Callable[[Bench], Iterator[Row]]] = {
-    group.__name__: group for group in (micro, settings, small, large, capi, startup, memory, idle)
+    group.__name__: group
+    for group in (micro, loops, small, production, large, settings, capi, startup, first_run, memory, idle, one_core)
 }

@@ -6,10 +6,10 @@ from html import escape
 
 from .rows import Row
 
-HEADER = ("Pattern", "Unit", "Stock", "offmap", "Driver", "Speedup", "Target", "Met")
-_WIDTHS = (40, 4, 7, 7, 6, 7, 26, 3)
-_NUMERIC = range(2, 6)
-_CHARTED = ("micro", "small")
+HEADER = ("Pattern", "Unit", "GCC", "offmap", "LLVM", "Driver", "Speedup", "Target", "Met")
+_WIDTHS = (40, 4, 7, 7, 7, 6, 7, 26, 3)
+_NUMERIC = range(2, 7)
+_CHARTED = ("micro", "small", "loops", "production")
 
 
 def number(value: float | None) -> str:
@@ -32,7 +32,8 @@ def table_head() -> str:
 def table_line(row: Row) -> str:
     speedup = f"{number(row.speedup)}x" if row.speedup else ""
     met = {True: "yes", False: "no", None: ""}[row.met]
-    return _line([row.name, row.unit, number(row.stock), number(row.offmap), number(row.driver), speedup, row.target, met])
+    figures = map(number, (row.stock, row.offmap, row.llvm, row.driver))
+    return _line([row.name, row.unit, *figures, speedup, row.target, met])
 
 
 def chart(rows: Sequence[Row], gpu: str) -> str:

@@ -5,15 +5,18 @@ from dataclasses import dataclass
 
 @dataclass
 class Target:
-    """Met if offmap is `speedup` times faster than stock, or within `within` times the row's reference."""
+    """Met if offmap is `speedup` times faster than stock, or within `within` times the column named `of`."""
 
     speedup: float | None = None
     within: float | None = None
     text: str | None = None
+    of: str = "driver"
 
+
+NEVER_SLOWER = Target(speedup=1, text="never slower")
 
 TARGETS = {
-    "teams_loop": Target(speedup=20),
+    "teams_loop": Target(within=1.1, of="LLVM"),
     "teams_scratch_16m": Target(speedup=5),
     "target_scalar": Target(speedup=1.7),
     "reduction": Target(speedup=1.7),
@@ -24,8 +27,8 @@ TARGETS = {
     "scratch_async_16m": Target(speedup=25),
     "pipeline_64k": Target(speedup=5),
     "pipeline_16m": Target(speedup=3),
-    "upload_256m": Target(speedup=3),
-    "download_256m": Target(speedup=1.7),
+    "upload_256m": Target(within=1 / 0.75, text="75% of driver"),
+    "download_256m": Target(within=1 / 0.75, text="75% of driver"),
     "malloc_free_1m": Target(speedup=100),
     "nowait_8": Target(within=1.5, text="within 1.5x one_region"),
     "threads_8": Target(within=1.5, text="within 1.5x one_region"),
@@ -56,6 +59,7 @@ class Row:
     offmap: float | None = None
     stock: float | None = None
     driver: float | None = None
+    llvm: float | None = None
     speedup: float | None = None
     target: str = ""
     met: bool | None = None
@@ -70,14 +74,15 @@ class Row:
         return self.offmap / other if self.unit in _RATES else other / self.offmap
 
     def held_to(self, target: Target | None, reference: float | None = None) -> "Row":
-        """Sets `target` and `met`. The reference defaults to the driver's figure."""
+        """Sets `target` and `met`. `reference` stands in for the target's own."""
         if not target:
             return self
         ways = []
         if target.speedup:
             ways.append((f"{target.speedup:g}x", self.speedup, target.speedup))
         if target.within:
-            ways.append((f"within {target.within:g}x driver", self.gain_over(reference or self.driver), 1 / target.within))
+            reference = reference or (self.llvm if target.of == "LLVM" else self.driver)
+            ways.append((f"within {target.within:g}x {target.of}", self.gain_over(reference), 1 / target.within))
         self.target = target.text or " or ".join(text for text, _, _ in ways)
         verdicts = [gain >= needed for _, gain, needed in ways if gain]
         self.met = any(verdicts) if verdicts else None

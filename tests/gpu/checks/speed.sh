@@ -1,11 +1,14 @@
-# The table of stock, offmap and the bare driver. $CHECK_ARGS goes to benches/compare.
-limit=200
+# The table of GCC's plugin, offmap, LLVM and the bare driver. $CHECK_ARGS goes to benches/compare.
+limit=400
 
 stage() {
     local sources=$repo/benches/programs program
-    for program in acc_costs idle mixed_sizes; do compile 12 $program -fopenacc "$sources/$program.c"; done
-    compile 12 omp_costs -fopenmp "$sources/omp_costs.c"
-    for program in cg temporaries; do compile 12 $program -fopenmp "$sources/$program.c" -lm; done
+    for program in acc_costs idle idle_queues mixed_sizes changing_sizes; do compile 12 $program -fopenacc "$sources/$program.c"; done
+    for program in omp_costs.c omp_loops.c nowait_chain.c cg.c temporaries.c finite_volume.cpp; do
+        compile 12 "${program%.*}" -fopenmp "$sources/$program" -lm -foffload-options=-lm
+        compile_llvm "${program%.*}-llvm" "$sources/$program" -lm
+    done
+    compile 12 conduction -fopenmp "$sources/conduction.f90" -foffload-options=-lm
     compile 12 stencil -fopenacc "$sources/stencil.f90"
     compile 12 one_region_acc -fopenacc "$sources/one_region.c"
     compile 12 one_region_omp -fopenmp "$sources/one_region.c"
@@ -15,6 +18,6 @@ stage() {
 }
 
 check() {
-    "$repo/benches/compare" --programs . --prefix "$prefix" --libgomp "$runtimes/12" \
+    "$repo/benches/compare" --programs . --prefix "$prefix" --libgomp "$runtimes/12" --llvm "$runtimes/llvm19" \
         --json "$results/speed.json" --markdown "$results/speed.md" --svg "$results/speed.svg" $CHECK_ARGS
 }
