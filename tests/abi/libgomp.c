@@ -17,6 +17,8 @@ int fake_completions(void) { return completions; }
 void fake_on_reverse_offload(void (*serve)(const uint64_t[5], int)) { serve_request = serve; }
 
 void *acc_deviceptr(void *) { return NULL; }
+int omp_get_num_threads(void) { return 1; }
+int omp_get_proc_bind(void) { return 0; }
 int omp_target_is_present(const void *, int) { return 0; }
 
 void GOMP_teams4(void) {}
