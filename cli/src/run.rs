@@ -10,7 +10,8 @@ use std::process::Command;
 use clap::ArgMatches;
 use offmap_protocol::{
     COLLECT, DeviceChoice, Findings, PathPattern, Process, Report, ReportTarget, Settings, Summary,
-    Trace, check_writable, collect, complete_traces, now_ns, write_report,
+    Trace, check_writable, collect, complete_traces, is_any_lost, leave_piece, now_ns,
+    watch_for_loss, write_report,
 };
 
 use crate::failure::{CHECK_FAILED, Failure, REFUSED, reason, say, tell};
@@ -79,14 +80,21 @@ pub fn run(arguments: &ArgMatches) -> Result<u8, Failure> {
     if let Err(error) = complete_traces(&directory) {
         say(&format!("cannot complete the trace: {}", reason(&error)));
     }
+    let is_complete = !is_any_lost(&directory);
     drop(scratch);
     let mut report = Report::new(pieces.into_iter().flat_map(|piece| piece.devices).collect());
     report.devices.sort_by_key(|device| device.process.rank);
     if let Some(outer) = outer {
         // The enclosing run may have ended since, and then wants nothing.
-        let _ = write_report(&outer.join(format!("{:020}-{pid}.json", now_ns())), &report);
+        leave_piece(&outer.join(format!("{:020}-{pid}.json", now_ns())), &report);
     }
-    if report.devices.is_empty() {
+    if !is_complete {
+        let place = std::env::temp_dir();
+        say(&format!(
+            "a process could not leave its report in {}, so the result is incomplete; check the free space and ulimit -f, or set TMPDIR",
+            place.display()
+        ));
+    } else if report.devices.is_empty() {
         let cause = likely_cause(&path, &settings, status.success());
         say(&format!("{} never used a device: {cause}", name.display()));
     } else if report.devices.iter().all(|device| device.launches == 0)
@@ -100,7 +108,7 @@ pub fn run(arguments: &ArgMatches) -> Result<u8, Failure> {
     let delivered = deliver(&settings, &report, pid);
     Ok(match supervise::pass_on(status) {
         0 if settings.check && report.has_unwaited_work() => CHECK_FAILED,
-        0 if !collected || !delivered => REFUSED,
+        0 if !collected || !is_complete || !delivered => REFUSED,
         status => status,
     })
 }
@@ -121,6 +129,7 @@ fn scratch_directory(
         let mut directory = scratch.path().to_owned();
         directory.extend(name);
         std::fs::create_dir_all(&directory)?;
+        watch_for_loss(&directory)?;
         Ok((scratch, directory))
     };
     make().map_err(|error: io::Error| {

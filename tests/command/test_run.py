@@ -66,6 +66,12 @@ class Run(Case):
         os.mkfifo(self.folder / "pipe")
         self.assertIn("cannot write the report", self.on_host("--report", "pipe", "true", status=125).stderr)
 
+    def test_a_check_does_not_pass_because_nothing_could_be_written(self):
+        script = 'trap "" XFSZ; ulimit -f 0; "$0" run --device host --check "$1" 2>&1 | cat >&2; exit "${PIPESTATUS[0]}"'
+        text = self.execute("bash", "-c", script, OFFMAP, build("examples/demo/never_waits.c"), status=125).stderr
+        self.assertIn("could not leave its report", text)
+        self.assertNotIn("never used a device", text)
+
     def test_a_trace_of_the_layer_is_refused(self):
         result = self.offmap("run", "--device", "layer", "--trace", "t.json", "true", status=125)
         self.assertIn("--trace needs", result.stderr)

@@ -13,6 +13,7 @@ use crate::clock::now_ns;
 use crate::counters::{self, Counters, Resolve};
 use crate::files::is_stream;
 use crate::findings_text::Findings;
+use crate::loss::note_loss;
 use crate::report::{Process, REPORT_VERSION, Report};
 use crate::settings::{ReportTarget, Settings};
 use crate::summary::Summary;
@@ -54,8 +55,7 @@ impl Reporter {
     /// Prints nothing. Each call replaces the last.
     pub fn update(&self, report: Report) {
         if let (Some(piece), Some(report)) = (&self.piece, self.sign(report)) {
-            // `finish` has another way to deliver, and says so if that fails too.
-            let _ = write_report(piece, &report);
+            leave_piece(piece, &report);
         }
     }
 
@@ -64,7 +64,7 @@ impl Reporter {
         let Some(report) = self.sign(report) else {
             return;
         };
-        if (self.piece.as_ref()).is_some_and(|piece| write_report(piece, &report).is_ok()) {
+        if (self.piece.as_ref()).is_some_and(|piece| leave_piece(piece, &report)) {
             return;
         }
         let mut text = String::new();
@@ -100,6 +100,13 @@ impl Reporter {
         }
         (self.process.pid == std::process::id()).then_some(report)
     }
+}
+
+/// Leaves a report for the command, or else word that one is lost. Returns whether it was written.
+pub fn leave_piece(piece: &Path, report: &Report) -> bool {
+    write_report(piece, report)
+        .inspect_err(|_| note_loss(piece))
+        .is_ok()
 }
 
 fn counters_of(piece: &Path, index: u32) -> PathBuf {
