@@ -9,16 +9,15 @@ static long counts[2];
 static void launch(int queue) {
   USED_BY_CLAUSE(queue);
   long *count = counts;
-#pragma acc serial present(count[0:2]) async(queue)
-  {
-#pragma acc atomic
-    count[0]++;
-  }
+#pragma acc parallel loop vector num_gangs(1) present(count[0:2]) async(queue)
+  for (int i = 0; i < 2; i++) count[i]++;
 }
 
-static __attribute__((noipa)) double launch_sync(void) {
+static __attribute__((noipa)) void launch_and_wait(void) { launch(acc_async_sync); }
+
+static double launch_sync(void) {
   double start = now();
-  for (int i = 0; i < launches; i++) launch(acc_async_sync);
+  for (int i = 0; i < launches; i++) launch_and_wait();
   return (now() - start) / launches * 1e6;
 }
 

@@ -5,6 +5,7 @@ mod omp_streams;
 mod queue;
 mod read_back;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -19,13 +20,20 @@ use crate::context::Context;
 use crate::error::Outcome;
 use crate::sys::lock::{Mutex, QUEUES};
 
+#[derive(Default)]
+struct List {
+    /// The OpenACC queues, in order of first use.
+    all: Vec<Arc<Queue>>,
+    /// The numbers of those that have had work since a synchronous operation found them idle.
+    used: BTreeSet<u32>,
+}
+
 pub struct Queues {
     context: Arc<Context>,
     /// Where synchronous copies and OpenACC launches go. On a GPU this is CUDA's legacy default
     /// stream, which waits for the queues and for the program's own blocking streams, and they for it.
     pub sync: Queue,
-    /// The OpenACC queues, in order of first use.
-    list: Mutex<Vec<Arc<Queue>>, QUEUES>,
+    list: Mutex<List, QUEUES>,
     pub omp: OmpStreams,
     pub read_back: ReadBack,
     /// This is set when a copy of pinned memory is queued. The program can see when that happens.
@@ -52,17 +60,28 @@ impl Queues {
     /// Adds an OpenACC queue. libgomp creates one at a time, and cannot survive a failure here. So a
     /// device that has faulted or closed still gets a queue, on which everything fails as usual.
     pub fn create(&self) -> Arc<Queue> {
-        let number = self.list.lock().len() as u32 + 1;
+        let number = self.list.lock().all.len() as u32 + 1;
         let stream = self.context.create_stream(queue::name(number), true);
         // Work on the synchronous stream is in order with everything, so it is always correct.
         let stream = stream.map_or_else(|_| self.sync.stream(), Arc::new);
         let queue = Arc::new(Queue::new(&self.context, number, stream));
-        self.list.lock().push(queue.clone());
+        self.list.lock().all.push(queue.clone());
         queue
     }
 
     pub fn all(&self) -> Vec<Arc<Queue>> {
-        self.list.lock().clone()
+        self.list.lock().all.clone()
+    }
+
+    /// The streams of the OpenACC queues that have work. An idle queue is looked at only once.
+    fn busy_streams(&self) -> Vec<Arc<Stream>> {
+        let (List { all, used }, mut busy) = (&mut *self.list.lock(), Vec::new());
+        used.retain(|number| {
+            let stream = all[*number as usize - 1].if_busy();
+            busy.extend(stream.clone());
+            stream.is_some()
+        });
+        busy
     }
 
     /// Waits for the OpenACC queues, as a synchronous operation must. The default stream would wait
@@ -71,9 +90,7 @@ impl Queues {
         if self.context.checks_waits() {
             return Ok(());
         }
-        let busy: Vec<_> = (self.list.lock().iter())
-            .flat_map(|q| q.if_busy())
-            .collect();
+        let busy = self.busy_streams();
         let _call = (!busy.is_empty()).then(|| self.context.observer.call(Operation::Wait));
         Ok(busy.iter().try_for_each(|stream| stream.synchronize())?)
     }
@@ -103,7 +120,9 @@ impl Queues {
         };
         scopeguard::defer!(self.read_back.note_write());
         let stream = queue.stream_after(&self.sync);
-        (self.context).defer_fault(stream.and_then(|stream| submit(&stream)))
+        let submitted = stream.and_then(|stream| submit(&stream));
+        self.list.lock().used.insert(queue.number);
+        self.context.defer_fault(submitted)
     }
 
     /// Releases what the queues keep for their own sake, so that fini counts only the program's maps.
