@@ -1010,22 +1010,31 @@ offmap_status offmap_report_end_device(offmap_report report, uint32_t index, off
 // Blocks: on files.
 offmap_status offmap_report_close(offmap_report report);
 
-// Prepares for offmap_exit_catch_up. Call it from the first GOMP_OFFLOAD_get_num_devices.
+// Prepares for an exit that begins before a device has started. Call it in the first
+// GOMP_OFFLOAD_get_num_devices, after offmap_exit_enter, both before and after starting the driver.
+// If another thread is exiting, the calling thread ends here.
 //
-// Blocks: never.
+// Blocks: never, unless another thread is exiting.
 void offmap_exit_watch(void);
 
 // Has `drain` called at exit, before libgomp finalises the devices. It gets the exit status if
 // that is known, and otherwise 0. It calls offmap_device_begin_exit for each open device, and then
 // offmap_device_drain for each whose policy is to drain. offmap then waits for the other threads
-// to leave libgomp. Call this once, from the first GOMP_OFFLOAD_init_device.
+// to leave libgomp. Call this once, at the start of the first GOMP_OFFLOAD_init_device. A drain or
+// a fini that lasts well past OFFMAP_FINI_TIMEOUT is skipped.
 //
 // Blocks: never.
 offmap_status offmap_exit_install(void (*drain)(void *user, int status), void *user);
 
+// Has `fini(user)` called at exit if libgomp is stuck on one of its locks, and so cannot finalise
+// the devices. It finalises those that are still open, and delivers the report. This is optional.
+//
+// Blocks: never.
+offmap_status offmap_exit_install_fini(offmap_callback fini, void *user);
+
 // Drains now if the process is exiting and the exit handler is going to run too late, as it does
-// when a library's constructor started the device. Call it first in GOMP_OFFLOAD_unload_image and
-// GOMP_OFFLOAD_fini_device.
+// when a library's constructor started the device. Call it just after offmap_exit_enter in
+// GOMP_OFFLOAD_unload_image and GOMP_OFFLOAD_fini_device.
 //
 // Blocks: until the deadline.
 void offmap_exit_catch_up(void);

@@ -10,7 +10,7 @@ pub mod cuda {
     pub use crate::api::cust::{CustDevice, CustStream};
     pub use crate::hal::cuda::Cuda;
     #[doc(hidden)]
-    pub use crate::hal::cuda::driver;
+    pub use crate::hal::cuda::{context, driver};
 }
 
 /// AMD GPUs, through the HIP runtime. Needs the `hip` feature.

@@ -13,7 +13,8 @@ use crate::config::FiniPolicy;
 use crate::error::{BusyStream, Error, Result};
 use crate::hal::DevicePtr;
 use crate::sys::deadline::back_off;
-use crate::sys::sync::{Arc, AtomicBool, Mutex, Ordering, ThreadId, rank};
+use crate::sys::gate::Gate;
+use crate::sys::sync::{self, Arc, AtomicBool, Mutex, Ordering, ThreadId, rank};
 use crate::track::{Streams, Ticket};
 use crate::transfer::Transfers;
 
@@ -73,8 +74,8 @@ pub(crate) struct FiniState {
     phase: Mutex<Phase, { rank::FINI_PHASE }>,
     /// A download held staging memory at fini, so the back end is closed when the device is dropped.
     closes_late: AtomicBool,
-    /// A drain at exit saw all work complete.
-    drained_at_exit: AtomicBool,
+    /// The deadline passed during a drain.
+    timed_out: AtomicBool,
 }
 
 fn timeout(policy: FiniPolicy) -> Option<Duration> {
@@ -93,7 +94,7 @@ impl FiniState {
             process: std::process::id(),
             phase: Mutex::new(Phase::Open),
             closes_late: AtomicBool::new(false),
-            drained_at_exit: AtomicBool::new(false),
+            timed_out: AtomicBool::new(false),
         }
     }
 
@@ -125,6 +126,7 @@ impl FiniState {
         if self.is_forked() {
             return;
         }
+        sync::forget_held_locks();
         match *self.phase.lock() {
             Phase::Open => self.streams.deadline.exempt(Some(ThreadId::current())),
             _ => return,
@@ -140,6 +142,12 @@ impl FiniState {
 
     /// Waits for all work so far, until the deadline.
     pub fn drain(&self) -> Result<()> {
+        let drained = self.wait_for_all_streams();
+        (self.timed_out).fetch_or(drained == Err(Error::Interrupted), Ordering::AcqRel);
+        drained
+    }
+
+    fn wait_for_all_streams(&self) -> Result<()> {
         let tickets = self.streams.tickets_for_all_work();
         // Polling records an event on every stream now, so that one slow stream does not hide the
         // progress of the others.
@@ -151,8 +159,6 @@ impl FiniState {
                 (ticket.timeline).wait(&self.streams.guarded, ticket.number, &mut waiter)?;
             }
         }
-        let is_exiting = matches!(*self.phase.lock(), Phase::Exiting(_));
-        self.drained_at_exit.store(is_exiting, Ordering::Release);
         Ok(())
     }
 
@@ -213,9 +219,17 @@ impl FiniState {
         true
     }
 
+    /// Waits for other threads to leave a closed gate. At exit it does not wait for the deadline,
+    /// because a signal handler may have called `exit` from inside the gate, on this very thread.
+    fn wait_until_empty(&self, gate: &Gate, is_exiting: bool) -> bool {
+        let started = Instant::now();
+        let gives_up = || is_exiting && started.elapsed() > GRACE;
+        self.wait_with_grace(GRACE, || gate.is_empty() || gives_up()) && gate.is_empty()
+    }
+
     fn close(&self, policy: FiniPolicy, at_exit: Option<MapCounts>) -> FiniReport {
         self.streams.submissions.close();
-        let quiet = self.wait_with_grace(GRACE, || self.streams.submissions.is_empty());
+        let quiet = self.wait_until_empty(&self.streams.submissions, at_exit.is_some());
         for timeline in self.streams.timelines().iter() {
             timeline.final_ticket();
         }
@@ -239,7 +253,11 @@ impl FiniState {
         let _ = self.streams.guarded.call(|backend| backend.flush_output());
         let mut report = self.report(&before, &after, error);
         if is_exiting {
-            self.excuse_missing_driver(&mut report);
+            self.excuse_missing_driver(&mut report, draining);
+            if report.abandoned_streams.is_empty() && self.other_work_is_left() == Ok(true) {
+                let (name, labels) = ("a stream of the program's own".into(), Vec::new());
+                report.abandoned_streams.push(BusyStream { name, labels });
+            }
         }
         *self.phase.lock() = Phase::Freeing(ThreadId::current(), report.clone());
 
@@ -254,7 +272,7 @@ impl FiniState {
         let alone = quiet
             && stopped
             && returned
-            && self.wait_with_grace(GRACE, || self.streams.guarded.gate.is_empty());
+            && self.wait_until_empty(&self.streams.guarded.gate, is_exiting);
         if alone && report.abandoned_streams.is_empty() && self.streams.guarded.check().is_ok() {
             self.free_everything();
         } else {
@@ -266,14 +284,29 @@ impl FiniState {
         report
     }
 
-    /// At exit the driver may shut down before fini does, which is no fault. Fini cannot then ask
-    /// about the work, so what the drain at exit saw stands.
-    fn excuse_missing_driver(&self, report: &mut FiniReport) {
+    /// Before fini at exit, the driver may have shut down or the program may have reset the device.
+    /// Neither is a fault, and no work is running afterwards. So only the work that an earlier drain
+    /// gave up on, or that the policy says not to wait for, counts as abandoned.
+    fn excuse_missing_driver(&self, report: &mut FiniReport, draining: bool) {
         let backend = &self.streams.guarded.backend;
         let has_gone = report.error.take_if(|error| backend.means_shutdown(error));
-        if has_gone.is_some() && self.drained_at_exit.load(Ordering::Acquire) {
+        if has_gone.is_some() && draining && !self.timed_out.load(Ordering::Acquire) {
             (report.drained, report.abandoned, report.abandoned_bytes) = (report.active, 0, 0);
             report.abandoned_streams.clear();
+        }
+    }
+
+    /// Waits until the deadline for work on streams that offmap does not know, and returns whether
+    /// any is left. The driver's free would wait for it without limit.
+    fn other_work_is_left(&self) -> Result<bool> {
+        let guarded = &self.streams.guarded;
+        let event = guarded.call(|backend| backend.create_event())?;
+        scopeguard::defer!(guarded.spare_events.lock().push(Arc::new(event)));
+        // SAFETY: the event is new, and no one else has it until this function returns.
+        unsafe {
+            let is_done = || guarded.call(|backend| backend.event_done(event)) != Ok(false);
+            Ok(guarded.call(|backend| backend.record_all_work(event))?
+                && !self.wait_with_grace(GRACE, is_done))
         }
     }
 

@@ -18,10 +18,14 @@ unsigned GOMP_OFFLOAD_get_caps(void) { return CAN_OPENMP | CAN_OPENACC; }
 
 static void find_devices(void) {
   int count;
-  if (cuInit(0) || cuDeviceGetCount(&count) || count <= 0) return;
+  offmap_exit_enter();
+  offmap_exit_watch();
+  bool failed = cuInit(0) || cuDeviceGetCount(&count) || count <= 0;
+  offmap_exit_watch();
+  offmap_exit_leave();
+  if (failed) return;
   devices = GOMP_PLUGIN_malloc_cleared(count * sizeof *devices);
   device_count = count;
-  offmap_exit_watch();
 }
 
 int GOMP_OFFLOAD_get_num_devices(void) {

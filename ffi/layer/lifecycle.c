@@ -17,7 +17,10 @@
    Later calls do not reach the stock plugin, which would start the driver again during exit. */
 int GOMP_OFFLOAD_get_num_devices(unsigned requirements) {
   if (devices) return device_count;
-  int count = stock.get_num_devices ? stock.get_num_devices(requirements) : 0;
+  if (!stock.get_num_devices) return 0;
+  ENTER;
+  offmap_exit_watch();
+  int count = stock.get_num_devices(requirements);
   if (count <= 0) return count;
   if (!(devices = calloc(count, sizeof *devices))) return 0;
   for (int index = 0; index < count; index++) devices[index].index = index;
@@ -38,7 +41,8 @@ static bool finalise(struct device *device) {
   else if (*outcome.summary) fprintf(stderr, "offmap: %s\n", outcome.summary);
   report_end_device(device);
   if (exiting) report_deliver_if_last();
-  return !in_use && !outcome.error && !outcome.abandoned_streams && (stock.is_gcn || !nvptx_driver_has_shut_down());
+  /* A driver that has shut down or been reset leaves a fault on the device, and none in the outcome. */
+  return !in_use && !outcome.error && !outcome.abandoned_streams && !offmap_device_check(device->handle);
 }
 
 /* After a fault, a stream callback of the stock nvptx plugin calls exit on the driver's own thread,
@@ -67,13 +71,22 @@ static void drain_at_exit(void *unused, int status) {
   report_deliver_if_last();
 }
 
-static void install_exit_handler(void) { offmap_exit_install(drain_at_exit, NULL); }
+static void finalise_all(void *unused) {
+  (void)unused;
+  FOR_EACH_OPEN(device) finalise(device);
+}
+
+static void install_exit_handler(void) {
+  offmap_exit_install(drain_at_exit, NULL);
+  offmap_exit_install_fini(finalise_all, NULL);
+}
 
 bool GOMP_OFFLOAD_init_device(int index) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   ENTER;
   struct device *device = &devices[index];
   offmap_device handle = 0;
+  pthread_once(&once, install_exit_handler);
   if (!stock.init_device(index)) return false;
   offmap_status status = stock.is_gcn ? gcn_open(device, &handle) : nvptx_open(device, &handle);
   device->config = (offmap_config)OFFMAP_INIT(offmap_config);
@@ -88,7 +101,6 @@ bool GOMP_OFFLOAD_init_device(int index) {
   device->gcn.keep_segments = device->gcn.has_run_nowait = false;
   device->handle = handle;
   device->open = true;
-  pthread_once(&once, install_exit_handler);
   return true;
 }
 

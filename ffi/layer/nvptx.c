@@ -8,7 +8,6 @@
 
 /* Each argument block is a small allocation of the driver's, so this many hold a few MiB. */
 enum { MOST_ARGUMENT_BLOCKS = 4096 };
-enum { CUDA_ERROR_DEINITIALIZED = 4 };
 
 /* Under libgomp 12 the stock plugin allocates an argument block for each OpenACC launch. It hands
    back the block of an asynchronous launch from a stream callback. */
@@ -33,8 +32,6 @@ void nvptx_attach_thread(struct device *device) {
   int current;
   if (cuda.get_device(&current) || current != device->nvptx.device) cuda.set_current(device->nvptx.context);
 }
-
-bool nvptx_driver_has_shut_down(void) { return cuda.get_current(&(void *){0}) == CUDA_ERROR_DEINITIALIZED; }
 
 offmap_status nvptx_open(struct device *device, offmap_device *handle) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;

@@ -11,9 +11,6 @@ void nvptx_close(struct device *device);
    effect, and its launches rely on it. */
 void nvptx_attach_thread(struct device *device);
 
-/* Whether the driver has run its own exit handler, after which every call to it fails. */
-bool nvptx_driver_has_shut_down(void);
-
 /* Waits for the queues as a synchronous copy would. The copy waits inside the driver, often under
    libgomp's device lock, whereas the deadline at exit can interrupt this wait. */
 offmap_status nvptx_wait_for_queues(struct device *device);

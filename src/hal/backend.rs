@@ -26,7 +26,7 @@ pub struct RawEvent(pub usize);
 ///
 /// Any thread may call any method, also several at once, and never under a lock of the device's.
 /// A method reports a failure of the whole device with [`Error::fault`], and any other with
-/// [`Error::driver`]. A failed query of an event or a stream always counts as a fault.
+/// [`Error::driver`]. That holds for a failed query of an event or a stream too.
 ///
 /// The `unsafe` methods share one contract: handles came from this back end (or were adopted for
 /// it) and have not been destroyed, and the memory named stays valid until the operation has
@@ -114,6 +114,12 @@ pub unsafe trait Backend: Send + Sync + 'static {
         None
     }
 
+    /// Whether a graph capture is in progress that a query of this stream, or an event on it, would
+    /// invalidate. offmap then does neither.
+    unsafe fn is_capturing(&self, _stream: RawStream) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Whether the stream is idle. A back end that cannot tell answers `None`.
     unsafe fn stream_idle(&self, _stream: RawStream) -> Result<Option<bool>> {
         Ok(None)
@@ -133,7 +139,14 @@ pub unsafe trait Backend: Send + Sync + 'static {
     /// this by counting, if it shares ownership of the count.
     unsafe fn record_event(&self, event: RawEvent, stream: RawStream) -> Result<()>;
 
-    /// Whether a recorded event's work has completed. Never blocks.
+    /// Points a new event at all work that [`free`](Self::free) would wait for, on anyone's streams.
+    /// Returns whether the back end can.
+    unsafe fn record_all_work(&self, _event: RawEvent) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Whether a recorded event's work has completed. Never blocks. After an error other than a
+    /// fault, offmap may ask again.
     unsafe fn event_done(&self, event: RawEvent) -> Result<bool>;
 
     /// Like [`event_done`](Self::event_done), for a caller that needs the work to complete. May

@@ -51,6 +51,11 @@ pub(crate) fn assert_no_lock_is_held() {
     debug_assert_eq!(HELD_RANKS.with(Cell::get), 0, "a lock is held");
 }
 
+/// For an exit, which a signal handler may have called while this thread held a lock.
+pub(crate) fn forget_held_locks() {
+    HELD_RANKS.with(|held| held.set(0));
+}
+
 /// A mutex that ignores poisoning, so that one thread's panic never spreads to the host program.
 #[derive(Debug, Default)]
 pub(crate) struct Mutex<T, const RANK: u8 = { rank::LEAF }>(provider::sync::Mutex<T>);

@@ -15,10 +15,10 @@ type Body = Box<dyn FnOnce() + Send>;
 
 /// Dropping it leaves the thread to end by itself.
 #[derive(Debug)]
-pub(crate) struct Thread(libc::pthread_t);
+pub struct Thread(libc::pthread_t);
 
 impl Thread {
-    pub fn join(self) {
+    pub(crate) fn join(self) {
         // SAFETY: the thread has been neither joined nor detached, and will not be again.
         unsafe { libc::pthread_join(ManuallyDrop::new(self).0, ptr::null_mut()) };
     }
@@ -41,7 +41,7 @@ extern "C" fn enter(body: *mut c_void) -> *mut c_void {
 
 /// Starts a thread that takes none of the signals sent to the process, which a program may be
 /// blocking or waiting for on threads of its own. The name has at most 15 bytes.
-pub(crate) fn spawn(
+pub fn spawn(
     name: &'static CStr,
     stack_bytes: usize,
     body: impl FnOnce() + Send + 'static,

@@ -45,18 +45,6 @@ impl GuardedBackend {
         call(&*self.backend).map_err(|error| self.note(error))
     }
 
-    /// A call that asks about completion. If that cannot be learnt, nothing can be trusted to
-    /// complete again, so any failure is a fault.
-    pub fn query<T>(&self, query: impl FnOnce(&dyn Backend) -> Result<T>) -> Result<T> {
-        self.call(|backend| {
-            query(backend).map_err(|error| match error {
-                Error::Fault { .. } => error,
-                Error::Driver { code, message, .. } => Error::fault(code, message),
-                other => Error::fault(0, other.to_string()),
-            })
-        })
-    }
-
     /// Remembers the first fault with its suspects, and gives that in place of any later one.
     #[cold]
     pub fn note(&self, error: Error) -> Error {

@@ -257,6 +257,9 @@ impl Timeline {
         let Ok(_attached) = self.attached.enter() else {
             return Ok(());
         };
+        if self.is_capturing(guarded)? {
+            return Ok(());
+        }
         // This stays inside the gate until the event is back in a list, so that fini finds it.
         guarded.check()?;
         let _open = guarded.gate.enter()?;
@@ -281,6 +284,23 @@ impl Timeline {
         } else {
             Ok(())
         }
+    }
+
+    /// Whether the program is capturing a graph in a way that a query or an event on this stream
+    /// would invalidate. The stream's progress stays unknown until the capture ends.
+    fn is_capturing(&self, guarded: &GuardedBackend) -> Result<bool> {
+        match self.attached.enter() {
+            // SAFETY: the stream is attached.
+            Ok(_attached) => guarded.call(|backend| unsafe { backend.is_capturing(self.raw) }),
+            Err(_) => Ok(false),
+        }
+    }
+
+    fn capture_error(&self) -> Error {
+        let name = &self.name;
+        Error::Unavailable(format!(
+            "cannot wait for {name} during a graph capture; end the capture first"
+        ))
     }
 
     fn spare_event(&self, guarded: &GuardedBackend) -> Result<Arc<RawEvent>> {
@@ -333,6 +353,7 @@ impl Timeline {
                 None if guarded.gate.is_closed() && !self.has_completed(number) => {
                     return guarded.check().and(Err(Error::Closed));
                 }
+                None if self.is_capturing(guarded)? => return Err(self.capture_error()),
                 None => guarded.check()?,
             }
         }
@@ -360,8 +381,9 @@ impl Timeline {
     /// Asks the driver whether the stream is idle. `None` means that only an event can tell.
     fn query_idle(&self, guarded: &GuardedBackend) -> Result<Option<bool>> {
         match self.attached.enter() {
+            Ok(_) if self.is_capturing(guarded)? => Ok(Some(false)),
             // SAFETY: the stream is attached.
-            Ok(_attached) => guarded.query(|backend| unsafe { backend.stream_idle(self.raw) }),
+            Ok(_attached) => guarded.call(|backend| unsafe { backend.stream_idle(self.raw) }),
             Err(_) => Ok(None),
         }
     }
@@ -395,7 +417,7 @@ impl Timeline {
             };
             drop(state);
             // SAFETY: events are destroyed only after the back end is closed to calls.
-            if guarded.query(|backend| unsafe { backend.event_done(*recorded.event) })? {
+            if guarded.call(|backend| unsafe { backend.event_done(*recorded.event) })? {
                 self.advance(recorded.number);
                 unfinished.get_or_insert(0);
             } else {
@@ -411,7 +433,7 @@ impl Timeline {
         };
         // SAFETY: events are destroyed only after the back end is closed to calls.
         let done =
-            guarded.query(|backend| unsafe { backend.wait_event(*recorded.event, timeout) })?;
+            guarded.call(|backend| unsafe { backend.wait_event(*recorded.event, timeout) })?;
         if done {
             self.advance(recorded.number);
         }
@@ -426,6 +448,9 @@ impl Timeline {
                 return Ok(false);
             }
             self.advance_if_idle(guarded)?;
+            if !self.has_completed(number) && self.is_capturing(guarded)? {
+                return Ok(false);
+            }
         }
         self.demand(guarded, number, Duration::ZERO)
     }
@@ -455,8 +480,8 @@ impl Timeline {
     /// Covers all work so far with an event, and never touches the raw stream again.
     pub fn detach(&self, guarded: &GuardedBackend) {
         let last = self.final_ticket();
-        if let Err(error) =
-            (self.advance_if_idle(guarded)).and_then(|()| self.record_event(guarded, last))
+        let _ = self.advance_if_idle(guarded);
+        if let Err(error) = self.recorded_event_for(guarded, last)
             && !guarded.gate.is_closed()
         {
             // Without that event the stream's work can never be known to have completed.

@@ -22,6 +22,8 @@ int cuMemFreeHost(void *);
 int cuPointerGetAttributes(unsigned, int *, void **, address);
 int cuStreamCreate(hipStream_t *, unsigned);
 int cuStreamDestroy_v2(hipStream_t);
+int cuThreadExchangeStreamCaptureMode(hipStreamCaptureMode *);
+int cuStreamIsCapturing(hipStream_t, hipStreamCaptureStatus *);
 int cuStreamQuery(hipStream_t);
 int cuStreamSynchronize(hipStream_t);
 int cuStreamWaitEvent(hipStream_t, hipEvent_t, unsigned);
@@ -146,6 +148,12 @@ static int upload(address to, void *from, size_t bytes, hipStream_t stream)
     return code || get_host_flags(&flags, from) == 0 ? code : cuStreamSynchronize(stream);
 }
 
+hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode)
+{
+    return answer(cuThreadExchangeStreamCaptureMode(mode));
+}
+
+FORWARD(hipStreamIsCapturing, (hipStream_t stream, hipStreamCaptureStatus *status), cuStreamIsCapturing(stream, status))
 FORWARD(hipMemGetInfo, (size_t *free, size_t *total), cuMemGetInfo_v2(free, total))
 FORWARD(hipMalloc, (void **memory, size_t bytes), allocate(memory, bytes))
 FORWARD(hipFree, (void *memory), cuMemFree_v2((uintptr_t)memory))

@@ -310,8 +310,11 @@ unsafe impl Backend for Callbacks {
         }
         let mut done = false;
         // SAFETY: by the trait's contract.
-        unsafe { call!(self.event_done(event.0 as _, &mut done)) }?;
-        Ok(done)
+        match unsafe { call!(self.event_done(event.0 as _, &mut done)) } {
+            // The header promises that any failure of this function is a fault.
+            Err(Error::Driver { code, message, .. }) => Err(Error::fault(code, message)),
+            result => result.map(|()| done),
+        }
     }
 
     unsafe fn upload(&self, on: RawStream, to: u64, from: *const u8, len: usize) -> Result<()> {

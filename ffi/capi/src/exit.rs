@@ -10,7 +10,7 @@ use crate::abi::{User, required};
 use crate::device::{DEVICES, offmap_device};
 use crate::handles::lock;
 use crate::status::{guard, offmap_status};
-use crate::stream::offmap_callback;
+use crate::stream::{bind, offmap_callback};
 
 /// One of the OFFMAP_EXIT_* questions for offmap_exit_query.
 pub type offmap_exit_question = u32;
@@ -36,18 +36,21 @@ fn run(body: impl FnOnce()) {
     });
 }
 
-/// Prepares for offmap_exit_catch_up. Call it from the first GOMP_OFFLOAD_get_num_devices.
+/// Prepares for an exit that begins before a device has started. Call it in the first
+/// GOMP_OFFLOAD_get_num_devices, after offmap_exit_enter, both before and after starting the driver.
+/// If another thread is exiting, the calling thread ends here.
 ///
-/// Blocks: never.
+/// Blocks: never, unless another thread is exiting.
 #[unsafe(no_mangle)]
 pub extern "C" fn offmap_exit_watch() {
-    run(offmap_exit::watch_for_exit_before_main);
+    run(offmap_exit::watch);
 }
 
 /// Has `drain` called at exit, before libgomp finalises the devices. It gets the exit status if
 /// that is known, and otherwise 0. It calls offmap_device_begin_exit for each open device, and then
 /// offmap_device_drain for each whose policy is to drain. offmap then waits for the other threads
-/// to leave libgomp. Call this once, from the first GOMP_OFFLOAD_init_device.
+/// to leave libgomp. Call this once, at the start of the first GOMP_OFFLOAD_init_device. A drain or
+/// a fini that lasts well past OFFMAP_FINI_TIMEOUT is skipped.
 ///
 /// Blocks: never.
 #[unsafe(no_mangle)]
@@ -63,9 +66,22 @@ pub unsafe extern "C" fn offmap_exit_install(
     })
 }
 
+/// Has `fini(user)` called at exit if libgomp is stuck on one of its locks, and so cannot finalise
+/// the devices. It finalises those that are still open, and delivers the report. This is optional.
+///
+/// Blocks: never.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn offmap_exit_install_fini(
+    fini: offmap_callback,
+    user: *mut c_void,
+) -> offmap_status {
+    // SAFETY: the caller passes a function and its argument, which stay valid until exit.
+    guard(|| unsafe { bind(fini, user) }.map(offmap_exit::install_fini))
+}
+
 /// Drains now if the process is exiting and the exit handler is going to run too late, as it does
-/// when a library's constructor started the device. Call it first in GOMP_OFFLOAD_unload_image and
-/// GOMP_OFFLOAD_fini_device.
+/// when a library's constructor started the device. Call it just after offmap_exit_enter in
+/// GOMP_OFFLOAD_unload_image and GOMP_OFFLOAD_fini_device.
 ///
 /// Blocks: until the deadline.
 #[unsafe(no_mangle)]

@@ -5,25 +5,31 @@
 //! been stopped at a launch, or has slept for a while without calling the plugin.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::{state, thread};
+use crate::{last_thread, state, thread};
 
 /// A sleeping thread that has not called for this long is taken to be outside libgomp.
 const IDLE_AFTER: Duration = Duration::from_millis(20);
-/// Exit waits no longer than this for threads that never become idle.
+/// Exit waits no longer than this for threads that keep calling and never become idle.
 const LONGEST_WAIT: Duration = Duration::from_millis(300);
+/// A call that lasts this long is probably starting a device or linking an image. Exit waits for it
+/// until the deadline, because the driver must not shut down under it.
+const LONG_CALL: Duration = Duration::from_millis(100);
 
 /// The record of one thread, which only that thread writes.
 #[derive(Default)]
-pub struct Caller {
+struct Caller {
     thread: i32,
     /// How often the thread has entered or left the plugin.
     calls: AtomicU64,
     /// How many entry points it is inside.
     depth: AtomicU32,
+    /// The depth of the entry point that [`bound_this_call`] was called in, or 0.
+    bounded_depth: AtomicU32,
     stopped: AtomicBool,
 }
 
@@ -32,6 +38,10 @@ static CALLERS: Mutex<Vec<Arc<Caller>>> = Mutex::new(Vec::new());
 thread_local! {
     /// A plain pointer, because exit handlers run after thread-local destructors.
     static ME: Cell<*const Caller> = const { Cell::new(std::ptr::null()) };
+}
+
+fn callers() -> MutexGuard<'static, Vec<Arc<Caller>>> {
+    CALLERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// This thread's record, if it has called the plugin. The reference must stay on this thread.
@@ -47,9 +57,10 @@ fn register() {
         ..Caller::default()
     });
     ME.set(Arc::as_ptr(&me));
-    let mut callers = CALLERS.lock().unwrap_or_else(PoisonError::into_inner);
+    last_thread::count_this_thread();
+    let mut callers = callers();
     if callers.len() == callers.capacity() {
-        callers.retain(|caller| thread::exists(caller.thread));
+        callers.retain(|caller| caller.stopped.load(Relaxed) || thread::exists(caller.thread));
         let left = callers.len();
         callers.reserve(left);
     }
@@ -61,6 +72,10 @@ fn change_depth(change: i32) {
         let depth = me.depth.load(Relaxed).saturating_add_signed(change);
         me.depth.store(depth, Relaxed);
         me.calls.store(me.calls.load(Relaxed) + 1, Relaxed);
+        if depth < me.bounded_depth.load(Relaxed) {
+            me.bounded_depth.store(0, Relaxed);
+            state::BOUNDED_CALL.clear();
+        }
     }
 }
 
@@ -84,14 +99,40 @@ pub fn is_in_program() -> bool {
     me().is_some_and(|me| me.depth.load(Relaxed) == 0)
 }
 
+/// Tells the watchdog that the entry point which the exiting thread is in must end soon after the
+/// deadline.
+pub fn bound_this_call() {
+    if let Some(me) = me().filter(|me| me.depth.load(Relaxed) > 0) {
+        me.bounded_depth.store(me.depth.load(Relaxed), Relaxed);
+        state::BOUNDED_CALL.set_now();
+    }
+}
+
 /// Whether any other thread is inside the plugin.
 pub fn others_are_in_plugin() -> bool {
     others().iter().any(|other| other.depth.load(Relaxed) > 0)
 }
 
-/// Tells exit not to wait for this thread, which is about to stop.
-pub fn unregister() {
+/// Asks about the threads that have called the plugin, without waiting for a lock or allocating.
+fn any_caller(test: impl Fn(&Caller) -> bool) -> bool {
+    (CALLERS.try_lock()).is_ok_and(|callers| callers.iter().any(|caller| test(caller)))
+}
+
+/// Whether a thread other than `exiting` is inside the plugin, where it may hold a lock for a while.
+pub fn any_in_plugin_besides(exiting: i32) -> bool {
+    any_caller(|it| it.thread != exiting && it.depth.load(Relaxed) > 0 && it.is_alive())
+}
+
+/// Whether [`stop`] has been called by a thread whose number passes the test.
+pub fn any_stopped(test: impl Fn(i32) -> bool) -> bool {
+    any_caller(|caller| caller.stopped.load(Relaxed) && test(caller.thread))
+}
+
+/// Ends the calling thread, and tells exit not to wait for it.
+pub fn stop() -> ! {
+    std::mem::forget(enter());
     me().inspect(|me| me.stopped.store(true, Relaxed));
+    thread::stop()
 }
 
 impl Caller {
@@ -100,26 +141,34 @@ impl Caller {
     }
 }
 
-pub fn others() -> Vec<Arc<Caller>> {
-    let mut callers = (CALLERS.lock().unwrap_or_else(PoisonError::into_inner)).clone();
+fn others() -> Vec<Arc<Caller>> {
+    let mut callers = callers().clone();
     callers.retain(|caller| Arc::as_ptr(caller) != ME.get() && caller.is_alive());
     callers
 }
 
-/// Waits until each of these threads has stopped or seems to be outside libgomp.
-pub fn wait_until_idle(others: Vec<Arc<Caller>>) {
-    let started = Instant::now();
-    let watch = |caller: Arc<Caller>| (caller.calls.load(Relaxed), started, caller);
-    let mut watched: Vec<_> = others.into_iter().map(watch).collect();
+pub fn count_others() -> usize {
+    others().len()
+}
+
+/// Waits until each other thread has stopped or seems to be outside libgomp.
+pub fn wait_until_idle() {
+    // For each thread, its count of calls and when that last changed.
+    let mut seen = BTreeMap::new();
+    let mut started = Instant::now();
     while started.elapsed() < LONGEST_WAIT {
-        watched.retain(|(.., caller)| caller.is_alive());
         let mut all_idle = true;
-        for (calls, last_seen, caller) in &mut watched {
-            let latest = caller.calls.load(Relaxed);
-            if latest != *calls || caller.depth.load(Relaxed) > 0 {
-                (*calls, *last_seen) = (latest, Instant::now());
+        for caller in others() {
+            let now = (caller.calls.load(Relaxed), Instant::now());
+            let last = seen.entry(caller.thread).or_insert(now);
+            if last.0 != now.0 {
+                *last = now;
             }
-            all_idle &= last_seen.elapsed() >= IDLE_AFTER && !thread::is_runnable(caller.thread);
+            let (silent, is_inside) = (last.1.elapsed(), caller.depth.load(Relaxed) > 0);
+            if is_inside && silent >= LONG_CALL && !state::DEADLINE.passed_by(Duration::ZERO) {
+                started = now.1;
+            }
+            all_idle &= !is_inside && silent >= IDLE_AFTER && !thread::is_runnable(caller.thread);
         }
         if all_idle {
             return;

@@ -2,7 +2,7 @@
 
 use std::sync::Once;
 
-use crate::handler::stop_if_other_thread_is_exiting;
+use crate::handler::stop_second_exit;
 use crate::state;
 
 /// Makes sure that the fault of one device is printed once, however many threads find it.
@@ -40,7 +40,7 @@ pub fn fail_now(print: impl FnOnce()) -> ! {
         state::must_fail();
     }
     state::claim();
-    stop_if_other_thread_is_exiting();
+    stop_second_exit();
     print();
     // SAFETY: `exit` has no preconditions, and our handler stops any second thread that calls it.
     unsafe { libc::exit(libc::EXIT_FAILURE) }

@@ -6,17 +6,27 @@
 //! drain its devices until the deadline, waits for the other threads to leave libgomp, and corrects
 //! the exit status after a fault.
 //!
+//! Some exits cannot finish even so, such as one from a signal handler that interrupted libgomp. A
+//! watchdog thread finds those, and has the exit go on without the handler that is stuck.
+//!
 //! The state is that of the whole process, so plugins that share a copy of this crate share it.
 
-mod before_main;
 mod callers;
+mod crash;
 mod failure;
+mod glibc;
 mod handler;
+mod last_thread;
+mod late_handler;
+mod skip;
+mod stack;
 mod state;
 mod thread;
+mod watchdog;
 
-pub use before_main::watch_for_exit_before_main;
 pub use callers::{enter, is_in_program, leave, others_are_in_plugin};
 pub use failure::{FaultNotice, fail_now};
-pub use handler::{catch_up, install, on_exit, stop_if_other_thread_is_exiting};
+pub use glibc::on_exit;
+pub use handler::{catch_up, install, stop_if_other_thread_is_exiting, watch};
+pub use skip::install_fini;
 pub use state::{has_begun, has_drained, is_forked, must_fail, other_thread_is_exiting};

@@ -1,4 +1,11 @@
 //! What Linux says about the threads of this process.
+//!
+//! Only [`all`] allocates memory, because an exit from a signal handler may hold the allocator's lock.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStrExt;
 
 /// The kernel's number for the calling thread.
 pub fn id() -> i32 {
@@ -10,17 +17,80 @@ pub fn is_main() -> bool {
     id() as u32 == std::process::id()
 }
 
+/// Sends a signal to one thread, and returns whether that thread exists.
+pub fn signal(thread: i32, signal: i32) -> bool {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, signal) == 0 }
+}
+
 pub fn exists(thread: i32) -> bool {
-    // SAFETY: signal 0 is never delivered.
-    unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, 0) == 0 }
+    signal(thread, 0)
+}
+
+/// Every thread of the process, or `None` if there is no /proc.
+pub fn all() -> Option<Vec<i32>> {
+    let number = |entry: std::fs::DirEntry| entry.file_name().to_str()?.parse().ok();
+    let entries = std::fs::read_dir("/proc/self/task").ok()?;
+    Some(entries.flatten().filter_map(number).collect())
+}
+
+/// Parses the start of one of the thread's files in /proc.
+fn read<T>(thread: i32, file: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    let (mut path, mut text) = ([0; 64], [0; 256]);
+    write!(&mut path[..], "/proc/self/task/{thread}/{file}").ok()?;
+    let path = OsStr::from_bytes(path.split(|byte| *byte == 0).next()?);
+    let length = File::open(path).ok()?.read(&mut text).ok()?;
+    parse(text[..length].utf8_chunks().next()?.valid())
+}
+
+fn state(thread: i32) -> Option<char> {
+    read(thread, "stat", |text| {
+        text.rsplit_once(") ")?.1.chars().next()
+    })
 }
 
 /// Whether the thread is using a CPU, or waiting for one or for a disk.
 pub fn is_runnable(thread: i32) -> bool {
-    let stat = std::fs::read_to_string(format!("/proc/self/task/{thread}/stat"));
-    let stat = stat.unwrap_or_default();
-    let state = stat.rsplit_once(") ").map(|(_, fields)| fields);
-    state.is_some_and(|state| state.starts_with(['R', 'D']))
+    matches!(state(thread), Some('R' | 'D'))
+}
+
+/// Whether the thread has ended. The main thread stays listed after that, as a zombie.
+pub fn has_ended(thread: i32) -> bool {
+    !exists(thread) || matches!(state(thread), Some('Z' | 'X'))
+}
+
+fn name_is(thread: i32, matches: impl FnOnce(&str) -> bool) -> bool {
+    read(thread, "comm", |name| Some(matches(name.trim_end()))) == Some(true)
+}
+
+/// Whether offmap started the thread, to judge by its name.
+pub fn is_ours(thread: i32) -> bool {
+    name_is(thread, |name| name.starts_with("offmap-"))
+}
+
+/// Whether the CUDA driver started the thread, to judge by its name: `cuda-EvtHandlr` or `cuda`
+/// followed by a number.
+pub fn is_the_drivers(thread: i32) -> bool {
+    name_is(thread, |name| {
+        name.starts_with("cuda-EvtHandlr") || name.starts_with("cuda0")
+    })
+}
+
+/// The address of the futex that the thread waits on, if only another thread of this process can end
+/// that wait. Locks, condition variables, semaphores and barriers are all futexes.
+pub fn blocked_on(thread: i32) -> Option<usize> {
+    read(thread, "syscall", |text| {
+        let mut fields = text.split(' ');
+        let is_futex = fields.next()?.parse() == Ok(libc::SYS_futex);
+        let mut argument = || usize::from_str_radix(fields.next()?.strip_prefix("0x")?, 16).ok();
+        let [address, operation, value, timeout] =
+            [argument()?, argument()?, argument()?, argument()?];
+        // Another process can wake a futex that is not private. The one in `pthread_join` is not
+        // private either, and is recognised by holding the number of a thread.
+        let is_private = operation as i32 & libc::FUTEX_PRIVATE_FLAG != 0;
+        let is_local = is_futex && (is_private || exists(value as i32));
+        (is_local && timeout == 0).then_some(address)
+    })
 }
 
 /// Ends the calling thread without unwinding and without running a destructor. It can be joined.

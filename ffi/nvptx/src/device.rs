@@ -98,7 +98,9 @@ impl PluginDevice {
     /// context is left to the driver, since later exit handlers may use it.
     pub fn finish_at_exit(&self) {
         let policy = self.exit_policy();
-        self.finished.store(true, Ordering::Release);
+        if self.finished.swap(true, Ordering::AcqRel) {
+            return;
+        }
         self.context.device.begin_exit(policy);
         let report = self.finish(policy);
         match &report.error {

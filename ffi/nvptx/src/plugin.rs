@@ -13,7 +13,7 @@ use crate::device::PluginDevice;
 use crate::engine::{Kind, cuda};
 use crate::error::{Failure, Outcome, warn};
 use crate::sys::loaded;
-use crate::sys::lock::Mutex;
+use crate::sys::lock::{self, Mutex};
 use crate::{gomp, observe};
 
 /// libgomp's bits for the clauses of a `requires` directive.
@@ -60,13 +60,19 @@ fn warn_of_missing_image() {
 
 impl Plugin {
     fn new() -> Result<Self, String> {
-        let started_ns = now_ns();
+        let (started_ns, _inside) = (now_ns(), offmap_exit::enter());
+        offmap_exit::watch();
         let settings = Settings::from_env().map_err(|error| error.to_string())?;
         let config = Config::from_env().map_err(|error| error.to_string())?;
         let host = (Kind::Host, settings.host_devices);
         // This initialises the driver before libgomp registers its exit handler, so the driver is
         // still there when that runs.
-        let (kind, count) = match (settings.device, cuda::device_count) {
+        let count_gpus = || {
+            let count = cuda::device_count();
+            offmap_exit::watch();
+            count
+        };
+        let (kind, count) = match (settings.device, count_gpus) {
             (Some(DeviceChoice::Host), _) => host,
             (choice, count_gpus) => match (count_gpus(), choice) {
                 (Ok(count), _) => (Kind::Cuda, count),
@@ -88,7 +94,6 @@ impl Plugin {
             warn_of_missing_image();
         }
         observe::start(&settings, started_ns);
-        offmap_exit::watch_for_exit_before_main();
         Ok(Self {
             settings,
             config,
@@ -137,7 +142,10 @@ impl Plugin {
     pub fn start(&'static self, index: c_int) -> Outcome<()> {
         static EXIT_HANDLER: Once = Once::new();
         let slot = self.slot(index)?;
-        EXIT_HANDLER.call_once(|| offmap_exit::install(|status| self.drain_at_exit(status)));
+        EXIT_HANDLER.call_once(|| {
+            offmap_exit::install(|status| self.drain_at_exit(status));
+            offmap_exit::install_fini(|| self.running().for_each(|device| device.finish_at_exit()));
+        });
         let context = Context::open(
             self.kind,
             index as usize,
@@ -150,21 +158,26 @@ impl Plugin {
     }
 
     pub fn stop(&self, index: c_int) -> Outcome<()> {
-        let device = self.device(index)?;
         offmap_exit::catch_up();
+        let device = self.device(index);
         if offmap_exit::has_begun() {
-            device.finish_at_exit();
+            // There is none if it failed to start during the exit, which libgomp was not told.
+            let _ = device.inspect(|device| device.finish_at_exit());
             return Ok(());
         }
-        let outcome = device.shut_down();
+        let outcome = device?.shut_down();
         *self.slot(index)?.lock() = None;
         outcome
     }
 
+    fn running(&self) -> impl Iterator<Item = Arc<PluginDevice>> {
+        self.devices.iter().filter_map(|slot| slot.lock().clone())
+    }
+
     /// Starts the deadline on all devices before it waits for any, so that they share one.
     fn drain_at_exit(&self, status: c_int) {
-        let running = self.devices.iter().filter_map(|slot| slot.lock().clone());
-        let running: Vec<_> = running.collect();
+        lock::forget_held();
+        let running: Vec<_> = self.running().collect();
         running.iter().for_each(|device| device.begin_exit());
         running.iter().for_each(|device| device.drain_at_exit());
         // No other thread is waiting under a lock of libgomp's now.

@@ -1,7 +1,7 @@
 //! The table of CUDA driver entry points that the back end is written over.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use crate::error::{Error, Result};
 
@@ -12,6 +12,9 @@ pub type Handle = usize;
 
 pub const OUT_OF_MEMORY: Code = 2;
 pub const NOT_READY: Code = 600;
+pub const CONTEXT_IS_DESTROYED: Code = 709;
+const STREAM_CAPTURE_IMPLICIT: Code = 906;
+const CAPTURE_MODE_RELAXED: c_uint = 2;
 
 /// Codes after which the context runs nothing more: the driver has shut down, the context is
 /// gone, the hardware failed, or a kernel did.
@@ -71,6 +74,8 @@ cuda_table! {
         fn cuDeviceGet(*mut c_int, c_int);
         fn cuDevicePrimaryCtxRetain(*mut Handle, c_int);
         fn cuDevicePrimaryCtxRelease_v2(c_int);
+        fn cuCtxCreate_v2(*mut Handle, c_uint, c_int);
+        fn cuCtxDestroy_v2(Handle);
         fn cuCtxGetCurrent(*mut Handle);
         fn cuCtxGetDevice(*mut c_int);
         fn cuCtxPushCurrent_v2(Handle);
@@ -84,6 +89,8 @@ cuda_table! {
         fn cuStreamCreate(*mut Handle, c_uint);
         fn cuStreamDestroy_v2(Handle);
         fn cuStreamGetCtx(Handle, *mut Handle);
+        fn cuThreadExchangeStreamCaptureMode(*mut c_uint);
+        fn cuStreamIsCapturing(Handle, *mut c_uint);
         fn cuStreamQuery(Handle);
         fn cuStreamSynchronize(Handle);
         fn cuStreamWaitEvent(Handle, Handle, c_uint);
@@ -97,6 +104,26 @@ cuda_table! {
         fn cuMemsetD8Async(u64, u8, usize, Handle);
     }
 }
+
+cuda_table! {
+    pub struct Cuda12 {
+        fn cuCtxGetId(Handle, *mut u64);
+    }
+}
+
+cuda_table! {
+    pub struct Cuda12_5 {
+        fn cuCtxRecordEvent(Handle, Handle);
+    }
+}
+
+/// The entry points that only drivers since CUDA 12 have.
+// SAFETY: `symbol` reads the driver, which is never closed.
+pub static CUDA_12: LazyLock<Option<Cuda12>> =
+    LazyLock::new(|| unsafe { Cuda12::resolve(symbol) }.ok());
+// SAFETY: as above.
+pub static CUDA_12_5: LazyLock<Option<Cuda12_5>> =
+    LazyLock::new(|| unsafe { Cuda12_5::resolve(symbol) }.ok());
 
 /// `libcuda.so.1`, which once opened is never closed: the driver's threads run its code.
 fn library() -> Result<&'static libloading::Library> {
@@ -128,11 +155,39 @@ impl Driver {
             library()?;
             // SAFETY: `symbol` reads the driver, which is never closed.
             let driver = unsafe { Self::resolve(symbol) }.map_err(too_old)?;
+            // A lookup takes the loader's lock, which a plugin must not wait for under libgomp's.
+            let _ = (LazyLock::force(&CUDA_12), LazyLock::force(&CUDA_12_5));
             // SAFETY: the flags must be zero, and are.
             driver.check("cuInit", unsafe { (driver.cuInit)(0) })?;
             Ok(driver)
         };
         DRIVER.get_or_init(load).as_ref().map_err(Error::clone)
+    }
+
+    /// Makes a call with this thread in the relaxed capture mode.
+    pub fn relaxed(&self, call: impl FnOnce() -> Code) -> Code {
+        let mut mode = CAPTURE_MODE_RELAXED;
+        // SAFETY: the driver reads and writes one integer.
+        let mut swap = || unsafe { (self.cuThreadExchangeStreamCaptureMode)(&mut mode) };
+        swap();
+        let code = call();
+        swap();
+        code
+    }
+
+    /// Whether asking about this stream of the current context would invalidate a capture. That is so
+    /// for the stream that is captured, and for the default stream if that one is a blocking stream.
+    ///
+    /// # Safety
+    ///
+    /// The stream is valid.
+    pub unsafe fn is_capturing(&self, stream: Handle) -> bool {
+        let mut status = 0;
+        // SAFETY: the driver writes one integer.
+        unsafe {
+            (self.cuStreamIsCapturing)(stream, &mut status) == STREAM_CAPTURE_IMPLICIT
+                || status != 0
+        }
     }
 
     /// Turns the result of `call` into a value.

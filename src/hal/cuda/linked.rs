@@ -27,6 +27,7 @@ fn linked_symbol(name: &str) -> Option<NonNull<c_void>> {
         cuPointerGetAttributes cuStreamCreate cuStreamDestroy_v2 cuStreamGetCtx cuStreamQuery
         cuStreamSynchronize cuStreamWaitEvent cuEventCreate cuEventDestroy_v2 cuEventRecord
         cuEventQuery cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 cuMemsetD8Async
+        cuCtxCreate_v2 cuCtxDestroy_v2 cuThreadExchangeStreamCaptureMode cuStreamIsCapturing
     }
 }
 

@@ -1,6 +1,8 @@
 //! NVIDIA GPUs, through the CUDA driver.
 
 #[doc(hidden)]
+pub mod context;
+#[doc(hidden)]
 #[allow(missing_docs)]
 pub mod driver;
 #[cfg(feature = "cust")]
@@ -10,6 +12,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use self::context::Context;
 use self::driver::{Code, Driver, Handle};
 use super::backend::{Backend, DevicePtr, RawEvent, RawStream};
 use crate::error::{Error, Result};
@@ -21,22 +24,32 @@ const POINTER_ATTRIBUTE_MEMORY_TYPE: c_int = 2;
 /// The CUDA back end: one context on one GPU.
 ///
 /// It opens `libcuda.so.1` at run time, so it builds with no toolkit and fails cleanly with no
-/// driver. Every call leaves the thread's current context as it found it.
+/// driver. Every call leaves the thread's current context as it found it, and invalidates no graph
+/// capture. If other code resets the context, as `cudaDeviceReset` does, the device faults.
 #[derive(Debug)]
 pub struct Cuda {
-    driver: &'static Driver,
-    context: Handle,
-    /// The device whose primary context this value retained.
-    primary: Option<c_int>,
+    context: Context,
+    owner: Owner,
     /// A stream that never has work, or 0 before it is needed. Synchronising it returns at once,
     /// and like every synchronisation it delivers what kernels printed, which queries do not.
     flusher: AtomicUsize,
 }
 
+/// What the back end does with its context when it is dropped.
+#[derive(Debug)]
+enum Owner {
+    /// It leaves the context alone.
+    Caller,
+    /// It releases its reference to this device's primary context.
+    Primary(c_int),
+    /// It destroys the context.
+    Backend,
+}
+
 /// Calls the driver in the back end's context.
 macro_rules! call {
     ($cuda:ident.$name:ident($($argument:expr),*)) => {
-        $cuda.call(stringify!($name), || ($cuda.driver.$name)($($argument),*))
+        $cuda.context.call(stringify!($name), || ($cuda.context.driver.$name)($($argument),*))
     };
 }
 
@@ -50,22 +63,46 @@ impl Cuda {
         Ok(count as usize)
     }
 
-    /// The GPU with this ordinal, in the primary context that the CUDA runtime also uses.
-    pub fn new(ordinal: usize) -> Result<Self> {
+    /// The driver, and its `CUdevice` for this ordinal.
+    fn find(ordinal: usize) -> Result<(&'static Driver, c_int)> {
         let count = Self::device_count()?;
         if ordinal >= count {
             let message = format!("there is no CUDA device {ordinal}: the driver has {count}");
             return Err(Error::Unavailable(message));
         }
-        let (driver, mut device, mut context) = (Driver::installed()?, 0, 0);
-        // SAFETY: each call writes one value.
-        unsafe {
-            let code = (driver.cuDeviceGet)(&mut device, ordinal as c_int);
-            driver.check("cuDeviceGet", code)?;
-            let code = (driver.cuDevicePrimaryCtxRetain)(&mut context, device);
-            driver.check("cuDevicePrimaryCtxRetain", code)?;
-        }
-        Ok(Self::over(driver, context, Some(device)))
+        let (driver, mut device) = (Driver::installed()?, 0);
+        // SAFETY: the driver writes one integer.
+        let code = unsafe { (driver.cuDeviceGet)(&mut device, ordinal as c_int) };
+        driver.check("cuDeviceGet", code).map(|()| (driver, device))
+    }
+
+    /// The GPU with this ordinal, in the primary context that the CUDA runtime also uses.
+    pub fn new(ordinal: usize) -> Result<Self> {
+        let (driver, device) = Self::find(ordinal)?;
+        Self::retain_primary(driver, device)
+    }
+
+    fn retain_primary(driver: &'static Driver, device: c_int) -> Result<Self> {
+        let mut handle = 0;
+        // SAFETY: the driver writes one handle.
+        let code =
+            driver.relaxed(|| unsafe { (driver.cuDevicePrimaryCtxRetain)(&mut handle, device) });
+        driver.check("cuDevicePrimaryCtxRetain", code)?;
+        Ok(Self::over(
+            Context::shared(driver, handle),
+            Owner::Primary(device),
+        ))
+    }
+
+    /// The GPU with this ordinal, in a new context of its own, which `cudaDeviceReset` leaves alone.
+    pub fn with_own_context(ordinal: usize) -> Result<Self> {
+        let ((driver, device), mut handle) = (Self::find(ordinal)?, 0);
+        // SAFETY: the driver writes one handle.
+        let code = driver.relaxed(|| unsafe { (driver.cuCtxCreate_v2)(&mut handle, 0, device) });
+        driver.check("cuCtxCreate", code)?;
+        // SAFETY: this undoes the push that creating a context implies.
+        unsafe { (driver.cuCtxPopCurrent_v2)(&mut 0) };
+        Ok(Self::over(Context::private(driver, handle), Owner::Backend))
     }
 
     /// Works in the caller's `CUcontext`, and leaves it alive.
@@ -78,7 +115,8 @@ impl Cuda {
         if context.is_null() {
             return Err(Error::InvalidArgument("the CUDA context is null".into()));
         }
-        Ok(Self::over(Driver::installed()?, context as Handle, None))
+        let context = Context::shared(Driver::installed()?, context as Handle);
+        Ok(Self::over(context, Owner::Caller))
     }
 
     /// Works in cust's context, through the driver that cust links. It holds a reference of its own
@@ -86,58 +124,57 @@ impl Cuda {
     #[cfg(feature = "cust")]
     pub fn from_cust(context: &cust::context::Context) -> Result<Self> {
         let (driver, mut device) = (linked::linked_driver()?, 0);
-        let mut cuda = Self::over(driver, context.as_raw() as Handle, None);
+        let context = Context::shared(driver, context.as_raw() as Handle);
         // SAFETY: the driver writes one integer.
-        unsafe { call!(cuda.cuCtxGetDevice(&mut device)) }?;
-        // SAFETY: the driver writes one handle, which is the same: a `Context` is always primary.
-        let code = unsafe { (driver.cuDevicePrimaryCtxRetain)(&mut cuda.context, device) };
-        driver.check("cuDevicePrimaryCtxRetain", code)?;
-        cuda.primary = Some(device);
-        Ok(cuda)
+        context.call("cuCtxGetDevice", || unsafe {
+            (driver.cuCtxGetDevice)(&mut device)
+        })?;
+        // This is the same context, because cust's is always the primary one.
+        Self::retain_primary(driver, device)
     }
 
-    fn over(driver: &'static Driver, context: Handle, primary: Option<c_int>) -> Self {
+    fn over(context: Context, owner: Owner) -> Self {
         Self {
-            driver,
             context,
-            primary,
+            owner,
             flusher: AtomicUsize::new(0),
         }
     }
 
     /// The `CUcontext`.
     pub fn context(&self) -> *mut c_void {
-        self.context as *mut c_void
+        self.context.handle as *mut c_void
     }
 
-    fn call(&self, name: &'static str, call: impl FnOnce() -> Code) -> Result<()> {
-        let (driver, mut current) = (self.driver, 0);
-        // SAFETY: the driver writes one handle.
-        let code = unsafe { (driver.cuCtxGetCurrent)(&mut current) };
-        driver.check("cuCtxGetCurrent", code)?;
-        if current == self.context {
-            return driver.check(name, call());
-        }
-        // SAFETY: the context is valid until fini, after which nothing is called.
-        let code = unsafe { (driver.cuCtxPushCurrent_v2)(self.context) };
-        driver.check("cuCtxPushCurrent", code)?;
-        scopeguard::defer! {
-            // SAFETY: this undoes the push above.
-            unsafe { (driver.cuCtxPopCurrent_v2)(&mut 0) };
-        }
-        driver.check(name, call())
+    /// For a plugin's own calls to the driver.
+    #[doc(hidden)]
+    pub fn call_context(&self) -> Context {
+        self.context
     }
 
-    fn query(&self, name: &'static str, query: impl FnOnce() -> Code) -> Result<bool> {
+    /// Makes a call that asks whether work is done. Drivers keep adding codes for faults, so a failure
+    /// with another code is also a fault if a stream that never has work cannot be queried either.
+    fn query(&self, name: &'static str, query: impl FnOnce(&Driver) -> Code) -> Result<bool> {
         let mut done = true;
-        self.call(name, || match query() {
-            driver::NOT_READY => {
-                done = false;
-                0
+        let asked = self
+            .context
+            .call(name, || match query(self.context.driver) {
+                driver::NOT_READY => {
+                    done = false;
+                    0
+                }
+                code => code,
+            });
+        // SAFETY: the stream lives until `close`.
+        let ask_again = |stream| unsafe { call!(self.cuStreamQuery(stream)) };
+        match asked {
+            Err(Error::Driver { code, message, .. })
+                if self.flusher().and_then(ask_again).is_err() =>
+            {
+                Err(Error::fault(code, message))
             }
-            code => code,
-        })?;
-        Ok(done)
+            _ => asked.map(|()| done),
+        }
     }
 
     /// Free and total bytes.
@@ -164,10 +201,15 @@ impl Cuda {
 
 impl Drop for Cuda {
     fn drop(&mut self) {
-        if let Some(device) = self.primary {
-            // SAFETY: this balances the retain in `new`.
-            unsafe { (self.driver.cuDevicePrimaryCtxRelease_v2)(device) };
-        }
+        let driver = self.context.driver;
+        // SAFETY: this balances the call that gave the context, which nothing uses any more.
+        driver.relaxed(|| unsafe {
+            match self.owner {
+                Owner::Caller => 0,
+                Owner::Primary(device) => (driver.cuDevicePrimaryCtxRelease_v2)(device),
+                Owner::Backend => (driver.cuCtxDestroy_v2)(self.context.handle),
+            }
+        });
     }
 }
 
@@ -261,10 +303,20 @@ unsafe impl Backend for Cuda {
         Some(1000)
     }
 
+    unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool> {
+        let mut is_capturing = false;
+        self.context.call("cuStreamIsCapturing", || {
+            // SAFETY: by the trait's contract.
+            is_capturing = unsafe { self.context.driver.is_capturing(stream.0) };
+            0
+        })?;
+        Ok(is_capturing)
+    }
+
     unsafe fn stream_idle(&self, stream: RawStream) -> Result<Option<bool>> {
         // SAFETY: by the trait's contract.
-        self.query("cuStreamQuery", || unsafe {
-            (self.driver.cuStreamQuery)(stream.0)
+        self.query("cuStreamQuery", |driver| unsafe {
+            (driver.cuStreamQuery)(stream.0)
         })
         .map(Some)
     }
@@ -291,10 +343,19 @@ unsafe impl Backend for Cuda {
         unsafe { call!(self.cuEventRecord(event.0, stream.0)) }
     }
 
+    unsafe fn record_all_work(&self, event: RawEvent) -> Result<bool> {
+        let Some(newer) = &*driver::CUDA_12_5 else {
+            return Ok(false);
+        };
+        // SAFETY: by the trait's contract.
+        let record = || unsafe { (newer.cuCtxRecordEvent)(self.context.handle, event.0) };
+        self.context.call("cuCtxRecordEvent", record).map(|()| true)
+    }
+
     unsafe fn event_done(&self, event: RawEvent) -> Result<bool> {
         // SAFETY: by the trait's contract.
-        self.query("cuEventQuery", || unsafe {
-            (self.driver.cuEventQuery)(event.0)
+        self.query("cuEventQuery", |driver| unsafe {
+            (driver.cuEventQuery)(event.0)
         })
     }
 

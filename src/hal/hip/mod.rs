@@ -58,7 +58,7 @@ impl Hip {
         let code = unsafe { runtime::hipGetDevice(&mut current) };
         check("hipGetDevice", code)?;
         if current == self.ordinal {
-            return check(name, call());
+            return check(name, runtime::relaxed(call));
         }
         // SAFETY: the runtime checks the ordinal.
         let code = unsafe { runtime::hipSetDevice(self.ordinal) };
@@ -67,7 +67,7 @@ impl Hip {
             // SAFETY: as above.
             acknowledge(unsafe { runtime::hipSetDevice(current) });
         }
-        check(name, call())
+        check(name, runtime::relaxed(call))
     }
 
     fn query(&self, name: &'static str, query: impl FnOnce() -> Code) -> Result<bool> {
@@ -170,6 +170,15 @@ unsafe impl Backend for Hip {
     fn queue_depth(&self) -> Option<usize> {
         // HIP documents no limit, but an HSA queue is a ring of fixed size. This is CUDA's figure.
         Some(1000)
+    }
+
+    unsafe fn is_capturing(&self, stream: RawStream) -> Result<bool> {
+        let mut status = 0_u32;
+        // SAFETY: by the trait's contract, and the runtime writes one C enum.
+        match unsafe { call!(self.hipStreamIsCapturing(stream.0 as _, (&raw mut status).cast())) } {
+            Err(Error::Driver { code, .. }) if code == runtime::CAPTURE_IMPLICIT => Ok(true),
+            result => result.map(|()| status != 0),
+        }
     }
 
     unsafe fn stream_idle(&self, stream: RawStream) -> Result<Option<bool>> {

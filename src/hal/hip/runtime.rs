@@ -17,6 +17,7 @@ pub type Code = c_int;
 
 pub const OUT_OF_MEMORY: Code = hipError_t::hipErrorOutOfMemory as Code;
 pub const NO_DEVICE: Code = hipError_t::hipErrorNoDevice as Code;
+pub const CAPTURE_IMPLICIT: Code = hipError_t::hipErrorStreamCaptureImplicit as Code;
 pub const NOT_READY: Code = hipError_t::hipErrorNotReady as Code;
 
 /// Codes after which the device runs nothing more.
@@ -58,6 +59,8 @@ functions! {
     fn hipHostGetFlags(flags: *mut c_uint, memory: *mut c_void);
     fn hipStreamCreateWithFlags(stream: *mut hipStream_t, flags: c_uint);
     fn hipStreamDestroy(stream: hipStream_t);
+    fn hipThreadExchangeStreamCaptureMode(mode: *mut sys::hipStreamCaptureMode);
+    fn hipStreamIsCapturing(stream: hipStream_t, status: *mut sys::hipStreamCaptureStatus);
     fn hipStreamQuery(stream: hipStream_t);
     fn hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint);
     fn hipEventCreateWithFlags(event: *mut hipEvent_t, flags: c_uint);
@@ -79,6 +82,18 @@ pub fn acknowledge(code: Code) -> Code {
             hipGetLastError();
         }
     }
+    code
+}
+
+/// Makes a call with this thread in the relaxed capture mode. In any other mode, a query, an
+/// allocation or a free fails while some thread captures a graph, and invalidates that capture.
+pub fn relaxed(call: impl FnOnce() -> Code) -> Code {
+    let mut mode = sys::hipStreamCaptureMode::hipStreamCaptureModeRelaxed as c_uint;
+    // SAFETY: the runtime reads and writes one C enum.
+    let mut swap = || unsafe { hipThreadExchangeStreamCaptureMode((&raw mut mode).cast()) };
+    swap();
+    let code = call();
+    swap();
     code
 }
 

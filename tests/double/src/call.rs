@@ -127,6 +127,19 @@ pub fn call(name: &'static str, body: impl FnOnce(&mut Call) -> Result) -> Code 
         .unwrap_or(0)
 }
 
+/// Runs a call that only reads the driver's state, and that clients make before most others. It is
+/// neither counted nor made to fail, so that tests of each call do not take three times as long.
+pub fn call_uncounted(body: impl FnOnce(&State) -> Result) -> Code {
+    if in_forked_child() {
+        return code::NOT_INITIALIZED;
+    }
+    let state = Locked::new();
+    match state.phase {
+        Phase::ShutDown => code::DEINITIALIZED,
+        _ => body(&state).err().unwrap_or(0),
+    }
+}
+
 impl Call {
     fn admit(&mut self) -> Result {
         let name = self.name;
@@ -144,7 +157,7 @@ impl Call {
             Phase::Loaded if !matches!(name, "cuInit" | "cuDriverGetVersion") => {
                 Err(code::NOT_INITIALIZED)
             }
-            _ => self.inject_failure(),
+            _ => (self.captures.admit_call(name)).and_then(|()| self.inject_failure()),
         }
     }
 
@@ -179,10 +192,18 @@ impl Call {
             return Err(Rule::Context.refuse(code::INVALID_CONTEXT, detail));
         };
         if !self.contexts.contains_key(&context) {
+            // A client cannot know that other code has reset the primary context until it asks.
+            if self.is_primary(context) {
+                return Err(code::CONTEXT_IS_DESTROYED);
+            }
             let detail = format_args!("{name} in a context that has been destroyed");
             return Err(Rule::Context.refuse(code::CONTEXT_IS_DESTROYED, detail));
         }
         self.healthy(context).map(|()| context)
+    }
+
+    pub fn is_primary(&self, context: Handle) -> bool {
+        (self.primaries.values()).any(|primary| primary.context == context)
     }
 
     pub fn healthy(&self, context: Handle) -> Result {
@@ -206,6 +227,7 @@ impl Call {
     pub fn stream(&self, handle: Handle) -> Result<(Handle, Handle)> {
         if handle <= 1 {
             let current = self.context()?;
+            self.captures.admit_legacy_stream(current)?;
             return Ok((self.contexts[&current].legacy, current));
         }
         // CUDA documents an error here, but the real driver takes the context from the stream.
@@ -234,6 +256,9 @@ impl Call {
 
     /// Queues work for the stream's thread, and returns the clock of its completion.
     pub fn submit(&mut self, handle: Handle, work: Work, uses: Vec<Use>) -> Clock {
+        if self.captures.on(handle) {
+            return Clock::default();
+        }
         let done = self.enqueue(handle, work, uses);
         if let Some(stream) = self.streams.get_mut(&handle) {
             let wake = stream.wake.get_or_insert_with(|| worker::start(handle));

@@ -46,6 +46,9 @@ errors! {
     LAUNCH_FAILED = 719, c"unspecified launch failure";
     NOT_PERMITTED = 800, c"operation not permitted";
     NOT_SUPPORTED = 801, c"operation not supported";
+    STREAM_CAPTURE_UNSUPPORTED = 900, c"operation not permitted when stream is capturing";
+    STREAM_CAPTURE_INVALIDATED = 901, c"operation failed due to a previous error during capture";
+    STREAM_CAPTURE_IMPLICIT = 906, c"operation would make the legacy stream depend on a capturing blocking stream";
     UNKNOWN = 999, c"unknown error";
 }
 

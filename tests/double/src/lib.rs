@@ -5,6 +5,7 @@
 
 mod api;
 mod call;
+mod capture;
 mod clock;
 mod code;
 mod control;

@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use crate::capture::Captures;
 use crate::clock::Clock;
 use crate::code::Code;
 use crate::handle::Handle;
@@ -40,6 +41,7 @@ pub struct State {
     pub modules: BTreeMap<Handle, Module>,
     pub functions: BTreeMap<Handle, Function>,
     pub memory: Memory,
+    pub captures: Captures,
     pub calls: BTreeMap<&'static str, u64>,
     pub failure: Option<Failure>,
     pub failure_injected: bool,

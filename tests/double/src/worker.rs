@@ -19,6 +19,8 @@ pub fn start(stream: Handle) -> Arc<Condvar> {
     extern "C" fn enter(argument: *mut c_void) -> *mut c_void {
         // SAFETY: `start` made this box for this thread alone.
         let (stream, wake) = *unsafe { Box::from_raw(argument.cast::<(Handle, Arc<Condvar>)>()) };
+        // SAFETY: the name is a C string. The real driver's threads have names like this.
+        unsafe { libc::pthread_setname_np(libc::pthread_self(), c"cuda00000000000".as_ptr()) };
         serve(stream, &wake);
         std::ptr::null_mut()
     }

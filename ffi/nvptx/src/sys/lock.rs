@@ -26,6 +26,11 @@ pub fn debug_assert_none_held() {
     debug_assert_eq!(HELD.get(), 0, "a lock is held across a driver call");
 }
 
+/// For an exit, which a signal handler may have called while this thread held a lock.
+pub fn forget_held() {
+    HELD.set(0);
+}
+
 #[derive(Default)]
 pub struct Mutex<T, const RANK: u8 = LEAF>(sync::Mutex<T>);
 

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use super::device::exists;
-use crate::call::{Call, ContextStack, Out, call};
+use crate::call::{Call, ContextStack, Out, call, call_uncounted};
 use crate::code::{self, Code, Result, require};
 use crate::handle::Handle;
 use crate::rules::Rule;
@@ -34,17 +34,11 @@ fn destroy(call: &mut Call, context: Handle) {
 }
 
 fn known(call: &Call, context: Handle) -> Result {
-    if call.contexts.contains_key(&context) || is_primary(call, context) {
+    if call.contexts.contains_key(&context) || call.is_primary(context) {
         return Ok(());
     }
     let detail = format_args!("{} on {context:#x}, which is not a live context", call.name);
     Err(Rule::Context.refuse(code::INVALID_CONTEXT, detail))
-}
-
-fn is_primary(call: &Call, context: Handle) -> bool {
-    call.primaries
-        .values()
-        .any(|primary| primary.context == context)
 }
 
 #[unsafe(no_mangle)]
@@ -91,6 +85,45 @@ extern "C" fn cuDevicePrimaryCtxRelease(device: c_int) -> Code {
     cuDevicePrimaryCtxRelease_v2(device)
 }
 
+/// What `cudaDeviceReset` does. The context keeps its handle and its references.
+#[unsafe(no_mangle)]
+extern "C" fn cuDevicePrimaryCtxReset_v2(device: c_int) -> Code {
+    call("cuDevicePrimaryCtxReset", |call| {
+        exists(device)?;
+        let primary = call.primaries.get(&device).map(|primary| primary.context);
+        if let Some(context) = primary.filter(|context| call.contexts.contains_key(context)) {
+            destroy(call, context);
+        }
+        Ok(())
+    })
+}
+
+/// The number differs each time that a primary context is made again.
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxGetId(context: Handle, out: Out<u64>) -> Code {
+    call_uncounted(|state| {
+        let context = state.contexts.get(&context);
+        out.set(context.ok_or(code::CONTEXT_IS_DESTROYED)?.legacy as u64)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxRecordEvent(context: Handle, event: Handle) -> Code {
+    call("cuCtxRecordEvent", |call| {
+        known(call, context)?;
+        call.same_context(
+            "an event",
+            super::event::find(call, event)?.context,
+            context,
+        )?;
+        let after = call.everything(context);
+        call.events
+            .entry(event)
+            .and_modify(|event| event.after = after);
+        Ok(())
+    })
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxGetState(
     device: c_int,
@@ -130,7 +163,7 @@ extern "C" fn cuCtxCreate_v2(out: Out<Handle>, _flags: u32, device: c_int) -> Co
 extern "C" fn cuCtxDestroy_v2(context: Handle) -> Code {
     call("cuCtxDestroy", |call| {
         known(call, context)?;
-        if is_primary(call, context) {
+        if call.is_primary(context) {
             let detail = format_args!("cuCtxDestroy of a primary context");
             return Err(Rule::Context.refuse(code::INVALID_CONTEXT, detail));
         }

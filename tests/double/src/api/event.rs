@@ -50,6 +50,7 @@ extern "C" fn cuEventDestroy_v2(handle: Handle) -> Code {
 extern "C" fn cuEventRecord(handle: Handle, stream: Handle) -> Code {
     call("cuEventRecord", |call| {
         let (stream, context) = call.stream(stream)?;
+        call.captures.admit_question(stream)?;
         let &Event {
             context: owner,
             keeps_time,

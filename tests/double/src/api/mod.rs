@@ -1,6 +1,7 @@
 //! The driver's entry points, under the symbol names that cuda.h selects. Handles and device
 //! pointers are passed as the integers that they are.
 
+mod capture;
 mod context;
 mod copy;
 mod device;

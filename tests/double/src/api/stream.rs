@@ -70,6 +70,7 @@ extern "C" fn cuStreamGetCtx(handle: Handle, context: Out<Handle>) -> Code {
 extern "C" fn cuStreamQuery(handle: Handle) -> Code {
     call("cuStreamQuery", |call| {
         let (stream, context) = call.stream(handle)?;
+        call.captures.admit_question(stream)?;
         call.query(context, &call.submitted_to(stream))
     })
 }
@@ -78,6 +79,7 @@ extern "C" fn cuStreamQuery(handle: Handle) -> Code {
 extern "C" fn cuStreamSynchronize(handle: Handle) -> Code {
     call("cuStreamSynchronize", |call| {
         let (stream, context) = call.stream(handle)?;
+        call.captures.admit_question(stream)?;
         call.wait_for(context, &call.submitted_to(stream))
     })
 }

@@ -3,13 +3,15 @@
 use std::ffi::{CStr, CString, c_int, c_uint, c_void};
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
+use offmap::Error;
 use offmap::backend::cuda::Cuda;
+use offmap::backend::cuda::context::Context;
 use offmap::backend::cuda::driver::{self, Code, Driver, Handle};
 
 use super::api::{Api, api, attribute, call};
 use crate::error::Outcome;
 use crate::gomp;
-use crate::sys::lock::{self, Mutex};
+use crate::sys::lock;
 
 const CLOCK_RATE_KHZ: c_int = 13;
 pub const MULTIPROCESSORS: c_int = 16;
@@ -17,6 +19,7 @@ const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 pub const REGISTERS_PER_MULTIPROCESSOR: c_int = 82;
 const STACK_SIZE: c_int = 0;
 const STREAM_NON_BLOCKING: c_uint = 1;
+const EVENT_DISABLE_TIMING: c_uint = 2;
 const LOW_LATENCY_POOL: u32 = 8 << 10;
 
 pub struct Gpu {
@@ -25,6 +28,7 @@ pub struct Gpu {
     /// The `CUdevice`. Programs are given its address.
     pub device: c_int,
     pub context: Handle,
+    calls: Context,
     /// Whether the program made the context current, rather than the plugin.
     adopted: bool,
     pub name: CString,
@@ -45,11 +49,9 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Adopts the thread's context if it is on this GPU, and otherwise retains the primary one.
+    /// Adopts the thread's context if it is on this GPU. Otherwise it makes one, as GCC's plugin does,
+    /// because `cudaDeviceReset` would destroy the program's mappings with the primary context.
     pub fn open(index: usize, heap_bytes: Option<u64>) -> Outcome<(Cuda, Self)> {
-        // The primary contexts that the plugin has retained. One of these stays current on other
-        // threads after `acc_shutdown`, and must not be mistaken for a context of the program's.
-        static RETAINED_BEFORE: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
         let (driver, api) = (Driver::installed()?, api()?);
         let (mut device, mut current, mut current_device) = (0, 0, -1);
         // SAFETY: each call writes one value.
@@ -57,20 +59,20 @@ impl Gpu {
             let code = (driver.cuDeviceGet)(&mut device, index as c_int);
             driver.check("cuDeviceGet", code)?;
             driver.check("cuCtxGetCurrent", (driver.cuCtxGetCurrent)(&mut current))?;
-            if current != 0 {
-                (driver.cuCtxGetDevice)(&mut current_device);
+            // A context that was destroyed or reset stays current, and still names its device.
+            if current != 0
+                && (driver.cuCtxGetDevice)(&mut current_device) == 0
+                && (driver.cuMemGetInfo_v2)(&mut 0, &mut 0) != 0
+            {
+                current_device = -1;
             }
         }
         let adopted = current_device == device;
-        let backend = if adopted && !RETAINED_BEFORE.lock().contains(&current) {
+        let backend = if adopted {
             // SAFETY: a program that lends its context keeps it until it shuts the device down.
             unsafe { Cuda::from_context(current as *mut c_void) }?
         } else {
-            let backend = Cuda::new(index)?;
-            let mut retained = RETAINED_BEFORE.lock();
-            retained.retain(|context| *context != backend.context() as Handle);
-            retained.push(backend.context() as Handle);
-            backend
+            Cuda::with_own_context(index)?
         };
         let attribute = |which| attribute(device, which).map(|value| value.max(1));
         let (mut name, mut version) = ([0_u8; 256], 0);
@@ -89,6 +91,7 @@ impl Gpu {
             api,
             device,
             context: backend.context() as Handle,
+            calls: backend.call_context(),
             adopted,
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().into(),
             driver_version: CString::new(version).unwrap_or_default(),
@@ -132,32 +135,59 @@ impl Gpu {
         (code == 0).then(|| groups.join("-"))
     }
 
-    fn current(&self) -> offmap::Result<Handle> {
-        let mut current = 0;
-        // SAFETY: the driver writes one handle.
-        let code = unsafe { (self.driver.cuCtxGetCurrent)(&mut current) };
-        self.driver.check("cuCtxGetCurrent", code).map(|()| current)
-    }
-
     /// Makes the context current, unless the program has another on this GPU.
     pub fn attach_thread(&self) -> Outcome<()> {
-        let (current, mut device) = (self.current()?, -1);
+        self.calls.check()?;
+        let (current, mut device) = (self.calls.current()?, -1);
         if current == self.context {
             return Ok(());
         }
         // SAFETY: the driver writes one integer.
         let is_known = current != 0 && unsafe { (self.driver.cuCtxGetDevice)(&mut device) } == 0;
         if is_known && device == self.device {
-            return Ok(());
+            match self.follow_current_context() {
+                Err(Error::Fault {
+                    code: driver::CONTEXT_IS_DESTROYED,
+                    ..
+                }) => {}
+                // A fault in the program's own context is not a fault of this device.
+                Err(Error::Fault { .. }) => return Ok(()),
+                followed => return Ok(followed?),
+            }
         }
         // SAFETY: the context is valid while the device is.
         let code = unsafe { (self.api.cuCtxSetCurrent)(self.context) };
         Ok(self.driver.check("cuCtxSetCurrent", code)?)
     }
 
+    /// Makes later work wait for the default stream of the thread's current context. A program that
+    /// calls `cudaSetDevice` after the device has started runs its own kernels there, and expects a
+    /// later region or copy to see their results.
+    fn follow_current_context(&self) -> offmap::Result<()> {
+        let (driver, mut event) = (self.driver, 0);
+        // SAFETY: these calls are on the default stream of the current context and on a new event.
+        unsafe {
+            if driver.is_capturing(0) {
+                return Ok(());
+            }
+            match driver.relaxed(|| (driver.cuStreamQuery)(0)) {
+                driver::NOT_READY => {}
+                code => return driver.check("cuStreamQuery", code),
+            }
+            driver.check(
+                "cuEventCreate",
+                (driver.cuEventCreate)(&mut event, EVENT_DISABLE_TIMING),
+            )?;
+            let recorded = driver.check("cuEventRecord", (driver.cuEventRecord)(event, 0));
+            let waited = recorded.and_then(|()| call!(self.driver.cuStreamWaitEvent(0, event, 0)));
+            (driver.cuEventDestroy_v2)(event);
+            waited
+        }
+    }
+
     /// Undoes `attach_thread` at shutdown. A context that the program lent stays current.
     pub fn leave_thread(&self) {
-        if !self.adopted && self.current() == Ok(self.context) {
+        if !self.adopted && self.calls.current() == Ok(self.context) {
             // SAFETY: this only pops the thread's context.
             unsafe { (self.api.cuCtxSetCurrent)(0) };
         }
@@ -170,23 +200,20 @@ impl Gpu {
         call: impl FnOnce() -> Code,
     ) -> offmap::Result<()> {
         lock::debug_assert_none_held();
-        if self.current()? == self.context {
-            return self.driver.check(name, call());
-        }
-        // SAFETY: the context is valid while the device is.
-        let pushed = unsafe { (self.driver.cuCtxPushCurrent_v2)(self.context) };
-        self.driver.check("cuCtxPushCurrent", pushed)?;
-        let code = call();
-        // SAFETY: this undoes the push above.
-        unsafe { (self.driver.cuCtxPopCurrent_v2)(&mut 0) };
-        self.driver.check(name, code)
+        self.calls.call(name, call)
     }
 
     /// Whether the legacy default stream, and so every blocking stream, has no work left.
     pub fn is_default_stream_idle(&self) -> bool {
         const LEGACY_STREAM: Handle = 1;
         // SAFETY: every context has this stream.
-        unsafe { call!(self.driver.cuStreamQuery(LEGACY_STREAM)) }.is_ok()
+        let query = || unsafe {
+            match self.driver.is_capturing(LEGACY_STREAM) {
+                true => driver::NOT_READY,
+                false => (self.driver.cuStreamQuery)(LEGACY_STREAM),
+            }
+        };
+        self.call("cuStreamQuery", query).is_ok()
     }
 
     /// Delivers what completed kernels printed, which synchronising any stream does.

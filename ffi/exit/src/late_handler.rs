@@ -1,0 +1,67 @@
+//! Notices an exit that reaches the plugin before our handler has run.
+//!
+//! The loader has one exit handler, registered just before `main`, that runs the destructors of all
+//! ELF objects. They unregister the images, finalise the devices and shut the driver down. It runs
+//! ahead of ours if a library's constructor started the device, or if it had already begun when
+//! another thread did. To the plugin that looks like `dlclose` or `acc_shutdown`, which wait without
+//! limit, and only the stack tells them apart.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+
+use crate::glibc::{self, __cxa_thread_atexit_impl, on_exit};
+use crate::stack::{self, Library};
+use crate::{thread, watchdog};
+
+/// The C library's own functions. The program may define others with these names.
+struct Functions {
+    exit: usize,
+    dlclose: usize,
+}
+
+static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
+
+/// It takes the loader's lock, so libgomp must hold none of its own.
+pub fn watch() {
+    let find = |library, name| glibc::find(library, name).map_or(1, |address| address as usize);
+    let (exit, start_main) = (
+        find(c"libc.so.6", c"exit"),
+        find(c"libc.so.6", c"__libc_start_main"),
+    );
+    // It was in libdl before glibc 2.34.
+    let dlclose = find(c"libc.so.6", c"dlclose").max(find(c"libdl.so.2", c"dlclose"));
+    FUNCTIONS.get_or_init(|| Functions { exit, dlclose });
+
+    let mut is_before_main = thread::is_main();
+    stack::for_each_function(&mut |function| is_before_main &= function != start_main);
+    if is_before_main {
+        let here = (&raw const FUNCTIONS).cast();
+        // SAFETY: the function ignores its argument, and the plugin is never unloaded.
+        unsafe { __cxa_thread_atexit_impl(main_thread_exits, std::ptr::null_mut(), here) };
+    }
+}
+
+/// `exit` runs the thread's destructors first of all. This one starts the watchdog, which needs the
+/// status and must be awake before the loader's handler can get stuck.
+extern "C" fn main_thread_exits(_: *mut c_void) {
+    extern "C" fn note_status(status: c_int, _: *mut c_void) {
+        watchdog::watch_this_exit(status);
+    }
+    // SAFETY: the plugin is never unloaded. The handler is the latest, so it runs first.
+    unsafe { on_exit(note_status, std::ptr::null_mut()) };
+}
+
+/// Whether the calling thread is running the loader's exit handler.
+pub fn is_in_loaders_handler() -> bool {
+    let Some(known) = FUNCTIONS.get() else {
+        return false;
+    };
+    let (mut in_exit, mut in_loader, mut in_dlclose) = (false, false, false);
+    stack::for_each_function(&mut |function| {
+        // Only the frames inside the innermost `exit` count.
+        in_loader |= !in_exit && stack::library_at(function) == Library::Loader;
+        in_dlclose |= !in_exit && function == known.dlclose;
+        in_exit |= function == known.exit;
+    });
+    in_exit && in_loader && !in_dlclose
+}

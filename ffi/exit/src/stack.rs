@@ -1,0 +1,118 @@
+//! Which libraries the calling thread's stack passes through.
+//!
+//! This runs in signal handlers, so it allocates nothing. It avoids `dladdr`, whose lock a thread in
+//! `dlclose` holds while it waits for the device.
+
+use std::ffi::{CStr, c_int, c_void};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Library {
+    /// The C library and the kernel's own code, which every caller passes through to block.
+    System,
+    Loader,
+    Libgomp,
+    Plugin,
+    Driver,
+    /// The executable, and any library not named above.
+    Program,
+}
+
+/// The start of each file's name.
+const NAMES: [(&str, Library); 11] = [
+    ("libc.so", Library::System),
+    ("libpthread.so", Library::System),
+    ("linux-vdso", Library::System),
+    ("ld-linux", Library::Loader),
+    ("ld64.so", Library::Loader),
+    ("libgomp.so", Library::Libgomp),
+    ("libgomp-plugin-", Library::Plugin),
+    ("liboffmap.so", Library::Plugin),
+    ("libcuda.so", Library::Driver),
+    ("libamdhip64.so", Library::Driver),
+    ("libhsa-runtime", Library::Driver),
+];
+
+pub fn library_at(address: usize) -> Library {
+    type Search = (u64, Library);
+    unsafe extern "C" fn visit(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        data: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader describes one object, with its name and its table of segments. `data`
+        // is the search below.
+        let (object, (address, found), path, segments) = unsafe {
+            let object = &*object;
+            let segments = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
+            (
+                object,
+                &mut *data.cast::<Search>(),
+                CStr::from_ptr(object.dlpi_name),
+                segments,
+            )
+        };
+        let holds = segments.iter().any(|segment| {
+            let offset = address.wrapping_sub(object.dlpi_addr.wrapping_add(segment.p_vaddr));
+            segment.p_type == libc::PT_LOAD && offset < segment.p_memsz
+        });
+        let name = path
+            .to_bytes()
+            .rsplit(|byte| *byte == b'/')
+            .next()
+            .unwrap_or_default();
+        let known = NAMES
+            .iter()
+            .find(|(start, _)| name.starts_with(start.as_bytes()));
+        if let Some((_, library)) = known.filter(|_| holds) {
+            *found = *library;
+        }
+        holds.into()
+    }
+    let mut search: Search = (address as u64, Library::Program);
+    // SAFETY: `visit` expects a `Search`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+    search.1
+}
+
+/// Gives the address of each function on the stack, innermost first.
+pub fn for_each_function(mut action: &mut dyn FnMut(usize)) {
+    type Visit = unsafe extern "C" fn(frame: *mut c_void, data: *mut c_void) -> c_int;
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(visit: Visit, data: *mut c_void) -> c_int;
+        fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
+    }
+    unsafe extern "C" fn visit(frame: *mut c_void, action: *mut c_void) -> c_int {
+        // SAFETY: the unwinder gives a live frame, and the closure that it was given.
+        unsafe { (*action.cast::<&mut dyn FnMut(usize)>())(_Unwind_GetRegionStart(frame)) };
+        0
+    }
+    // SAFETY: `visit` expects this closure, which outlives the call.
+    unsafe { _Unwind_Backtrace(visit, (&raw mut action).cast()) };
+}
+
+/// The stack outside the exit handler or signal handler that is running.
+#[derive(Default)]
+pub struct Stack {
+    /// The innermost caller of the C library.
+    pub innermost: Option<Library>,
+    pub program_frames: usize,
+    pub has_libgomp: bool,
+    pub has_plugin: bool,
+}
+
+impl Stack {
+    pub fn of_this_thread() -> Self {
+        let (mut stack, mut is_outside) = (Self::default(), false);
+        for_each_function(&mut |function| match library_at(function) {
+            Library::System => is_outside = true,
+            library if is_outside => {
+                stack.innermost.get_or_insert(library);
+                stack.program_frames += usize::from(library == Library::Program);
+                stack.has_libgomp |= library == Library::Libgomp;
+                stack.has_plugin |= library == Library::Plugin;
+            }
+            _ => {}
+        });
+        stack
+    }
+}

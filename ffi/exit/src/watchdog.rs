@@ -1,0 +1,156 @@
+//! A thread that watches the exit, and ends the waits in it that can be shown never to end.
+//!
+//! An exit handler of the program's may take as long as it likes, so time alone proves nothing. The
+//! exiting thread counts as stuck only in these cases:
+//!
+//! 1. It is still in the plugin's drain or fini well after the deadline.
+//! 2. It is blocked in the drain or fini, and `exit` interrupted the plugin, which may hold a lock.
+//! 3. It is blocked in libgomp or the driver, and one of their locks may have been lost: `exit` was
+//!    called from inside libgomp, or this is a forked child.
+//! 4. It waits for a mutex whose owner was stopped at a launch. Or a thread was stopped, the deadline
+//!    has passed, and every thread that could wake it is blocked too.
+//!
+//! Cases 2 to 4 need /proc/PID/syscall. The thread starts with the first device, because an exit
+//! from a signal handler may be unable to start one. It sleeps until it is needed.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use crate::skip::{self, Reason};
+use crate::stack::Stack;
+use crate::state::{self, BOUNDED_CALL, DEADLINE};
+use crate::{callers, last_thread, thread};
+
+/// The program's thread-local variables are carved from this too.
+const STACK_BYTES: usize = 8 << 20;
+const TICK: Duration = Duration::from_millis(10);
+/// How often it looks whether the program's last thread has ended, while that is possible.
+const LAST_THREAD_TICK: Duration = Duration::from_millis(100);
+/// How long after the deadline the drain or fini may go on. Both are meant to need under a second.
+const OVERDUE: Duration = Duration::from_millis(1400);
+/// How long a thread must be blocked in the same place before it is examined.
+const BLOCKED_FOR: Duration = Duration::from_millis(200);
+/// Replaces both limits once a handler has been skipped, since more are then likely to be stuck.
+const AFTER_A_SKIP: Duration = Duration::from_millis(40);
+
+/// The process in which the thread runs.
+static STARTED_IN: AtomicU32 = AtomicU32::new(0);
+/// The thread that is inside `exit`, or 0.
+static WATCHED: AtomicI32 = AtomicI32::new(0);
+static EXIT_INTERRUPTED_PLUGIN: AtomicBool = AtomicBool::new(false);
+
+/// Starts the thread unless it runs already. If it cannot start, the exit goes unwatched.
+pub fn start() {
+    if STARTED_IN.swap(std::process::id(), SeqCst) != std::process::id() {
+        let _ = offmap::spawn_thread(c"offmap-watch", STACK_BYTES, run);
+    }
+}
+
+/// A forked child starts afresh, and may have inherited any lock from a thread that it lacks.
+pub fn in_forked_child() {
+    WATCHED.store(0, SeqCst);
+    state::LOCK_MAY_BE_LOST.store(true, SeqCst);
+}
+
+/// Called by the exiting thread from each of our exit handlers.
+pub fn watch_this_exit(status: c_int) {
+    skip::prepare(status);
+    if WATCHED.swap(thread::id(), SeqCst) == thread::id() {
+        return;
+    }
+    start();
+    state::WAKEUP.notify();
+    let stack = Stack::of_this_thread();
+    skip::note_caller(&stack);
+    EXIT_INTERRUPTED_PLUGIN.store(stack.has_plugin, SeqCst);
+    state::LOCK_MAY_BE_LOST.fetch_or(stack.has_libgomp, SeqCst);
+}
+
+fn run() {
+    let mut is_exiting = false;
+    while WATCHED.load(SeqCst) == 0 {
+        if !is_exiting && last_thread::may_have_ended() {
+            std::thread::sleep(LAST_THREAD_TICK);
+            is_exiting = last_thread::exit_if_ended();
+        } else {
+            state::WAKEUP.wait();
+        }
+    }
+    let (mut last_seen, mut since) = (None, Instant::now());
+    loop {
+        std::thread::sleep(TICK);
+        let exiting = WATCHED.load(SeqCst);
+        let blocked = thread::blocked_on(exiting);
+        if std::mem::replace(&mut last_seen, blocked) != blocked {
+            since = Instant::now();
+        }
+        let blocked = blocked.filter(|_| since.elapsed() >= limit(BLOCKED_FOR));
+        if let Some(reason) = examine(exiting, blocked) {
+            skip::request(exiting, reason);
+        }
+        if blocked.is_some() {
+            since = Instant::now();
+        }
+    }
+}
+
+fn limit(before_any_skip: Duration) -> Duration {
+    match skip::has_skipped() {
+        true => AFTER_A_SKIP,
+        false => before_any_skip,
+    }
+}
+
+/// Applies the four cases. `futex` is set if the thread has been blocked on it for long enough.
+fn examine(exiting: i32, futex: Option<usize>) -> Option<Reason> {
+    if BOUNDED_CALL.is_set() {
+        let is_overdue = DEADLINE.passed_by(OVERDUE) && BOUNDED_CALL.passed_by(limit(OVERDUE));
+        let waits_for_itself = futex.is_some() && EXIT_INTERRUPTED_PLUGIN.load(SeqCst);
+        return (is_overdue || waits_for_itself).then_some(Reason::InPluginOrDriver);
+    }
+    if waits_for_stopped_thread(futex?) {
+        return Some(Reason::OnStoppedThread);
+    }
+    // Another thread inside the plugin may hold the lock, and release it in time.
+    let may_yet_be_woken = !DEADLINE.passed_by(OVERDUE) && callers::any_in_plugin_besides(exiting);
+    (state::LOCK_MAY_BE_LOST.load(SeqCst) && !may_yet_be_woken).then_some(Reason::Unknown)
+}
+
+fn waits_for_stopped_thread(futex: usize) -> bool {
+    callers::any_stopped(|_| true)
+        && (mutex_owner(futex).is_some_and(|owner| callers::any_stopped(|id| id == owner))
+            || (!DEADLINE.is_set() || DEADLINE.passed_by(Duration::ZERO)) && all_are_blocked())
+}
+
+/// The thread that holds the `pthread_mutex_t` at this address, if that is what the futex is.
+fn mutex_owner(futex: usize) -> Option<i32> {
+    // The layout is part of glibc's ABI: the futex, which is 2 while a thread waits, a count, and
+    // the owner. The kernel reads the words, since they may lie past the end of a mapping.
+    let mut words = [0_i32; 3];
+    let range = |start: usize| libc::iovec {
+        iov_base: start as *mut _,
+        iov_len: size_of_val(&words),
+    };
+    let (from, mut to) = (range(futex), range(0));
+    to.iov_base = words.as_mut_ptr().cast();
+    // SAFETY: the kernel writes at most the length of `words`, and checks the other range.
+    unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) };
+    (words[0] == 2).then_some(words[2])
+}
+
+/// Whether every thread that could wake another waits to be woken itself. Threads that keep waking
+/// each other can all look blocked by chance, so this looks many times.
+fn all_are_blocked() -> bool {
+    let cannot_wake = |id: i32| {
+        thread::blocked_on(id).is_some()
+            || id == thread::id()
+            || thread::has_ended(id)
+            || thread::is_the_drivers(id)
+            || callers::any_stopped(|stopped| stopped == id)
+    };
+    (0..30).all(|_| {
+        std::thread::sleep(Duration::from_millis(1));
+        thread::all().is_some_and(|threads| threads.into_iter().all(cannot_wake))
+    })
+}
