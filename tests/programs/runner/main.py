@@ -7,14 +7,14 @@ import shutil
 import sys
 import textwrap
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from . import options
 from .build import build, build_double
-from .cases import Case
-from .compilers import Compiler
+from .cases import Case, Program
 from .execute import Setup, execute
 from .judge import HANG, faults
 from .probe import probe_for, why_no_device
@@ -22,45 +22,51 @@ from .results import Result, table, write_junit
 from .schedule import plan
 
 CANNOT_JUDGE = 2
-# The compilers' complaints about the programs that they refused, by the programs' names.
-Refusals = dict[Compiler, dict[str, str]]
 
 
-def build_all(cases: list[Case], chosen: argparse.Namespace) -> Refusals:
-    folder, flags = chosen.programs.resolve(), shlex.split(chosen.flags)
-    refusals = {}
+def build_programs(
+    cases: list[Case], program_of: Callable[[Case], Program], chosen: argparse.Namespace
+) -> list[str | None]:
+    """Builds a program for each case. Returns for each case why its program is missing, if it is."""
+    folder, complaints = chosen.programs.resolve(), {}
     for compiler in dict.fromkeys(case.target.compiler for case in cases):
-        own = [case for case in cases if case.target.compiler == compiler]
-        probes = {case.program.kind: probe_for(case.program) for case in own if case.owed_only}
-        refused = build(compiler, list(probes.values()), folder, flags) if probes else {}
-        programs = [case.program for case in own if probe_for(case.program).name not in refused]
-        refusals[compiler] = refused | build(compiler, list(dict.fromkeys(programs)), folder, flags)
-    return refusals
+        own = [program_of(case) for case in cases if case.target.compiler == compiler]
+        programs = list({program.name: program for program in own}.values())
+        flags = shlex.split(chosen.flags)
+        complaints[compiler] = {} if chosen.no_build else build(compiler, programs, folder, flags)
 
-
-def reasons_to_skip(cases: list[Case], setup: Setup, refusals: Refusals) -> list[str | None]:
-    """For each case, why it can get no verdict."""
-
-    def unbuilt(case: Case, name: str) -> str | None:
-        if (setup.programs / case.target.compiler.folder / name).exists():
+    def why_missing(case: Case) -> str | None:
+        compiler, name = case.target.compiler, program_of(case).name
+        if (folder / compiler.folder / name).exists():
             return None
         if not case.owed_only:
-            raise SystemExit(f"{name} is not built in {setup.programs}")
-        return "it is not built\n" + refusals.get(case.target.compiler, {}).get(name, "")
+            raise SystemExit(f"{name} is not built in {folder}")
+        return "it is not built\n" + complaints[compiler].get(name, "")
 
-    def try_kind(case: Case) -> str | None:
-        probe = probe_for(case.program)
-        why = unbuilt(case, probe.name) or why_no_device(probe, case.target, setup)
+    return [why_missing(case) for case in cases]
+
+
+def sift(cases: list[Case], setup: Setup | None, chosen: argparse.Namespace) -> tuple[list[Case], list[Result]]:
+    """Builds the cases. Returns those that can get a verdict, and a result for each of the others.
+
+    The probes come first, so that a refusal is quick. With no `setup` they are built and not run."""
+    kinds = {(case.target, case.program.kind): case for case in cases if case.owed_only}
+    samples = list(kinds.values())
+    missing = build_programs(samples, lambda case: probe_for(case.program), chosen)
+
+    def try_kind(case: Case, why: str | None) -> str | None:
+        if setup and not why:
+            why = why_no_device(probe_for(case.program), case.target, setup)
         return why and f"{case.program.kind}: {why}"
 
-    kinds = {(case.target, case.program.kind): case for case in cases if case.owed_only}
     with ThreadPoolExecutor() as pool:
-        no_device = dict(zip(kinds, pool.map(try_kind, kinds.values())))
-    return [
-        no_device.get((case.target, case.program.kind))
-        or ((why := unbuilt(case, case.program.name)) and f"{case.program.name}: {why}")
-        for case in cases
-    ]
+        no_device = dict(zip(kinds, pool.map(try_kind, samples, missing)))
+    reasons = [no_device.get((case.target, case.program.kind)) for case in cases]
+    skipped = [Result(case, skipped=why) for case, why in zip(cases, reasons) if why]
+    cases = [case for case, why in zip(cases, reasons) if not why]
+    reasons = build_programs(cases, lambda case: case.program, chosen)
+    skipped += [Result(case, skipped=f"{case.program.name}: {why}") for case, why in zip(cases, reasons) if why]
+    return [case for case, why in zip(cases, reasons) if not why], skipped
 
 
 def explain(skipped: list[Result]) -> None:
@@ -109,24 +115,16 @@ def prepare(cases: list[Case], chosen: argparse.Namespace) -> Setup:
     return Setup(prefix, chosen.programs.resolve(), double, wrapper, chosen.timeout or 60)
 
 
-def main() -> int:
-    chosen = options.parse()
+def judge(chosen: argparse.Namespace) -> int:
     cases = options.select(chosen)
     if chosen.list:
         print(*dict.fromkeys(case.name for case in cases), sep="\n")
         return 0
-    refusals = {} if chosen.no_build else build_all(cases, chosen)
-    if chosen.build_only:
-        for compiler, refused in refusals.items():
-            if refused:
-                print(f"{compiler.folder} does not build {', '.join(refused)}", file=sys.stderr)
-        return 0
-    setup = prepare(cases, chosen)
-    started = time.monotonic()
-    reasons = reasons_to_skip(cases, setup, refusals)
-    skipped = [Result(case, skipped=why) for case, why in zip(cases, reasons) if why]
-    cases = [case for case, why in zip(cases, reasons) if not why]
+    setup = None if chosen.build_only else prepare(cases, chosen)
+    cases, skipped = sift(cases, setup, chosen)
     explain(skipped)
+    if not setup:
+        return 0 if cases else CANNOT_JUDGE
     targets = list(dict.fromkeys(result.case.target.name for result in skipped))
     if idle := [name for name in targets if not any(case.target.name == name for case in cases)]:
         print(f"No verdicts: nothing ran on a device under {', '.join(idle)}.", file=sys.stderr)
@@ -134,6 +132,7 @@ def main() -> int:
             write_junit(skipped, chosen.junit)
         return CANNOT_JUDGE
 
+    started = time.monotonic()
     results = run_all(plan(cases, chosen.repeat, chosen.report), setup, chosen)
     if chosen.junit:
         write_junit(results + skipped, chosen.junit)
@@ -142,3 +141,12 @@ def main() -> int:
     passed, took = sum(result.passed for result in results), time.monotonic() - started
     print(f"{passed} of {len(results)} runs of {len(cases)} cases passed in {took:.0f} s")
     return 0 if results and passed == len(results) else 1
+
+
+def main() -> int:
+    chosen = options.parse()
+    try:
+        return judge(chosen)
+    except (SystemExit, OSError) as problem:
+        print(problem, file=sys.stderr)
+        return CANNOT_JUDGE

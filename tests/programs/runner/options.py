@@ -1,8 +1,11 @@
 """The command line, and the targets and cases that it selects."""
 
 import argparse
+import atexit
 import os
 import shlex
+import shutil
+import tempfile
 from collections.abc import Callable
 from fnmatch import fnmatch
 from pathlib import Path
@@ -45,7 +48,7 @@ def parse() -> argparse.Namespace:
     add("--verbose", action="store_true", help="list every run, and the output of each failure")
     add("--flags", type=command_line, default="", help="more flags for every compiler")
     add("--cases", type=Path, default=SUITE / "cases", help="the folder of sources")
-    add("--programs", type=Path, default=REPO / "build/programs", help="the built programs")
+    add("--programs", type=Path, help="the folder of built programs (default: build/programs)")
     phase = parser.add_mutually_exclusive_group().add_argument
     phase("--list", action="store_true", help="print the names of the cases, and run nothing")
     phase("--build-only", action="store_true", help="compile, and run nothing")
@@ -66,6 +69,11 @@ def parse() -> argparse.Namespace:
     add("--plugin", type=Path, metavar="DIR", help="run the layer's cases on the plugin in DIR")
 
     chosen = parser.parse_args()
+    if not chosen.programs:
+        chosen.programs = REPO / "build/programs"
+        if not os.access(next(filter(Path.exists, [chosen.programs, *chosen.programs.parents])), os.W_OK):
+            chosen.programs = Path(tempfile.mkdtemp(prefix="offmap-programs-"))
+            atexit.register(shutil.rmtree, chosen.programs)
     chosen.other = bool(chosen.cc or chosen.cxx or chosen.fc)
     chosen.on = list(dict.fromkeys(chosen.on or ([] if chosen.other else ["host", "double"])))
     if chosen.name in TARGETS or Path(chosen.name).name != chosen.name or not chosen.name.strip("."):
