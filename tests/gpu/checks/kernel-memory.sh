@@ -21,8 +21,8 @@ runs_out() {
 check_version() {
     attempt on_gpu "$1" "./frame-$1"
     OFFMAP_KERNEL_STACK=128K attempt runs_out stack "$1" "./frame-$1"
-    attempt on_gpu "$1" "./unbounded-$1" recursion 100
-    attempt runs_out stack "$1" "./unbounded-$1" recursion 200
+    attempt on_gpu "$1" "./unbounded-$1" recursion 5
+    attempt runs_out stack "$1" "./unbounded-$1" recursion 9
     attempt runs_out stack "$1" "./unbounded-$1" alloca 200
     OFFMAP_KERNEL_STACK=256K attempt on_gpu "$1" "./unbounded-$1" alloca 200
     attempt runs_out heap "$1" "./columns-$1" 500

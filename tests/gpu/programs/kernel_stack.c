@@ -21,10 +21,10 @@ __attribute__((noipa)) static long work(int how, long size, long value) {
   return fill_and_sum(local, LOCAL, value);
 }
 #else
-/* 1 KiB for each level. */
+/* 16 KiB for each level. The GPU's own stack, which holds the return addresses, allows few levels. */
 __attribute__((noipa)) static long recurse(long depth, long value) {
-  volatile long local[128];
-  fill_and_sum(local, 128, value);
+  volatile long local[2048];
+  fill_and_sum(local, 2048, value);
   return depth ? recurse(depth - 1, value) + local[0] - value : value;
 }
 

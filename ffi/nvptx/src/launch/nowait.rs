@@ -4,7 +4,7 @@
 //! `OFFMAP_NOWAIT=on` overrules both precautions, except for a library that is already loaded.
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use offmap::Stream;
 use offmap_protocol::Settings;
@@ -23,8 +23,7 @@ const LONGEST_WAIT: Duration = Duration::from_millis(20);
 /// been told that it may start regions asynchronously, it then waits for that one for ever. So every
 /// library must have device code, and that cannot be known of one that the program will load later.
 pub fn is_offered(settings: &Settings) -> bool {
-    let may_meet_host_code = || !settings.check && loaded::may_load_more_regions();
-    settings.nowait.unwrap_or_else(|| !may_meet_host_code())
+    (settings.nowait).unwrap_or_else(|| !loaded::may_load_more_regions())
         && loaded::object_without_image(loaded::OPENMP_LAUNCH).is_none()
 }
 
@@ -34,16 +33,8 @@ pub fn is_offered(settings: &Settings) -> bool {
 /// that by spinning. If they take all the CPUs, each region costs a time slice of milliseconds.
 pub fn ends_while_waited_for(context: &Context, stream: &Stream) -> bool {
     let is_automatic = context.settings.nowait.is_none() && context.engine.has_cuda_streams();
-    if !is_automatic || has_spare_cpu() {
-        return false;
-    }
-    let (ticket, started) = (stream.ticket(), Instant::now());
-    loop {
-        match context.device.poll(&ticket) {
-            Ok(false) if started.elapsed() < LONGEST_WAIT => std::thread::yield_now(),
-            polled => return polled == Ok(true),
-        }
-    }
+    let has_ended = || context.device.wait_timeout(&stream.ticket(), LONGEST_WAIT) == Ok(true);
+    is_automatic && !has_spare_cpu() && has_ended()
 }
 
 fn has_spare_cpu() -> bool {
