@@ -1,9 +1,11 @@
-//! How a GPU back end reads its driver's failures. Only the driver double can stage them.
+//! How a GPU back end reads its driver's failures, and keeps out of a graph capture. These run on
+//! the driver double, which is also behind the HIP runtime of the tests.
 
 use std::ffi::{CStr, c_char, c_int};
 
-use offmap::backend::cuda::driver;
-use offmap::{Error, FiniPolicy};
+use offmap::backend::cuda::Cuda;
+use offmap::backend::cuda::driver::{self, Handle};
+use offmap::{Error, FiniPolicy, StreamOptions};
 
 use crate::target::{Case, Target, case};
 
@@ -13,6 +15,8 @@ pub const CASES: &[Case] = &[
         .alone()
         .only_if(on_double),
     case!(a_kernel_fault_is_a_fault).alone().only_if(on_double),
+    case!(one_failed_query_is_no_fault).alone().only_if(on_double),
+    case!(a_capture_is_not_invalidated).alone().only_if(on_double),
 ];
 
 fn on_double(_: &Target) -> bool {
@@ -45,4 +49,52 @@ fn a_kernel_fault_is_a_fault(target: &Target) {
     let error = stream.fill(map, 0, 1).unwrap_err();
     assert!(matches!(error, Error::Fault { code: 700, .. }), "{error}");
     assert_eq!(device.fini(FiniPolicy::default()).error, Some(error));
+}
+
+fn one_failed_query_is_no_fault(target: &Target) {
+    let device = (target.device)().unwrap();
+    let stream = device.create_stream().unwrap();
+    stream.fill(stream.alloc(1).unwrap(), 0, 1).unwrap();
+    fail_next(c"cuEventQuery", 999);
+    let error = stream.synchronize().unwrap_err();
+    assert!(matches!(error, Error::Driver { code: 999, .. }), "{error}");
+    assert_eq!((stream.synchronize(), device.fault()), (Ok(()), None));
+}
+
+offmap::cuda_table! {
+    struct Capture {
+        fn cuCtxSetCurrent(Handle);
+        fn cuStreamBeginCapture_v2(Handle, u32);
+        fn cuStreamEndCapture(Handle, *mut Handle);
+    }
+}
+
+/// The captured stream is a blocking one, so the default stream is out of bounds too.
+fn a_capture_is_not_invalidated(target: &Target) {
+    let (device, cuda) = ((target.device)().unwrap(), Cuda::new(0).unwrap());
+    let mut blocking = StreamOptions::default();
+    blocking.blocking = true;
+    let captured = device.create_stream_with(&blocking).unwrap();
+    let other = device.create_stream().unwrap();
+    let use_device = || {
+        let map = device.alloc_untracked(8 << 20).unwrap();
+        other.fill(map, 1, 1).unwrap();
+        other.synchronize().unwrap();
+        device.release(map.id).unwrap();
+        device.collect().unwrap();
+        assert_eq!(captured.poll(), Ok(false));
+        assert!(matches!(captured.synchronize(), Err(Error::Unavailable(_))));
+    };
+    // SAFETY: `symbol` reads the driver, the handles are live, and the last call writes one.
+    unsafe {
+        let (calls, raw) = (Capture::resolve(driver::symbol).unwrap(), captured.expose().0);
+        assert_eq!((calls.cuCtxSetCurrent)(cuda.context() as Handle), 0);
+        for mode in 0..3 {
+            assert_eq!((calls.cuStreamBeginCapture_v2)(raw, mode), 0);
+            use_device();
+            std::thread::scope(|scope| drop(scope.spawn(use_device)));
+            assert_eq!((calls.cuStreamEndCapture)(raw, &mut 0), 0);
+        }
+    }
+    assert_eq!((device.synchronize(), device.fault()), (Ok(()), None));
 }
