@@ -3,7 +3,7 @@
 // Each program uses a part of this, and all of it is test code.
 #![allow(dead_code, unused_imports, clippy::unwrap_used)]
 
-#[path = "../double/src/pages.rs"]
+#[path = "../double/src/memory/pages.rs"]
 pub mod pages;
 mod stepped;
 

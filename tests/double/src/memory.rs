@@ -1,11 +1,15 @@
 //! The address ranges that the driver knows. Each allocation is a mapping of its own, so that a
 //! kernel which touches freed memory is likely to fault.
 
+mod pages;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use self::pages::{Pages, Slot};
 use crate::code::{self, Result};
 use crate::handle::Handle;
+use crate::settings::SETTINGS;
 use crate::uploads::Uploads;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,6 +71,10 @@ impl Use {
 #[derive(Default)]
 pub struct Memory {
     blocks: BTreeMap<usize, Block>,
+    /// What each device's blocks take of its capacity.
+    pages: BTreeMap<i32, Pages>,
+    /// Where each block of device memory is in those pages, by its start.
+    slots: BTreeMap<usize, Slot>,
     pub uploads: Uploads,
 }
 
@@ -80,10 +88,19 @@ impl Memory {
         if start == libc::MAP_FAILED {
             return Err(code::OUT_OF_MEMORY);
         }
-        Ok(self.adopt(Block {
+        let start = self.adopt(Block {
             start: start as usize,
             ..block
-        }))
+        });
+        if block.kind == Kind::Device {
+            let pages = self.pages.entry(block.device).or_default();
+            let Some(slot) = pages.allocate(block.bytes as u64, SETTINGS.capacity as u64) else {
+                self.release(start);
+                return Err(code::OUT_OF_MEMORY);
+            };
+            self.slots.insert(start, slot);
+        }
+        Ok(start)
     }
 
     pub fn adopt(&mut self, block: Block) -> usize {
@@ -103,6 +120,9 @@ impl Memory {
     pub fn forget(&mut self, start: usize) -> Option<Block> {
         let block = self.blocks.remove(&start)?;
         self.uploads.forget(block.range());
+        if let Some(slot) = self.slots.remove(&start) {
+            self.pages.entry(block.device).or_default().free(slot);
+        }
         Some(block)
     }
 
@@ -116,10 +136,10 @@ impl Memory {
         self.blocks.values()
     }
 
+    /// The bytes of the pages that the device's blocks occupy.
     pub fn used(&self, device: i32) -> usize {
-        let blocks = self
-            .iter()
-            .filter(|b| b.device == device && b.kind == Kind::Device);
-        blocks.map(|block| block.bytes).sum()
+        self.pages
+            .get(&device)
+            .map_or(0, |pages| pages.used as usize)
     }
 }

@@ -22,9 +22,6 @@ fn new_block(call: &Call, bytes: usize, kind: Kind) -> Result<Block> {
 
 fn allocate(call: &mut Call, out: Out<usize>, bytes: usize, kind: Kind) -> Result {
     let block = new_block(call, bytes, kind)?;
-    if kind == Kind::Device && bytes > SETTINGS.capacity - call.memory.used(block.device) {
-        return Err(code::OUT_OF_MEMORY);
-    }
     let start = call.memory.allocate(block)?;
     out.set(start).inspect_err(|_| call.memory.release(start))
 }
