@@ -107,6 +107,13 @@ typedef struct offmap_config {
   uint64_t cache_limit;
   // OFFMAP_COPY_THREADS: the threads that share a large copy, at most 64.
   uint64_t copy_threads;
+  // OFFMAP_CACHE_TIMEOUT, in milliseconds: how long unused memory is kept, or OFFMAP_FOREVER.
+  uint64_t cache_timeout_ms;
+  // OFFMAP_MEMORY_LIMIT: the most device memory that the pool may hold, in bytes.
+  uint64_t memory_limit;
+  // OFFMAP_SPILL: the bytes of host memory that maps may take when the device or the limit is full.
+  // The first such map is announced on stderr. A back end made of callbacks does not spill.
+  uint64_t spill;
 } offmap_config;
 
 // Device memory with its streams. The caller ends the handle with offmap_device_close.
@@ -138,6 +145,17 @@ typedef struct offmap_stats {
   uint64_t uploaded_bytes;
   // Bytes copied to the host.
   uint64_t downloaded_bytes;
+  // Maps that were allocated in host memory because the device was full. Host memory is counted
+  // only in this field and the next four.
+  uint64_t spilled_maps;
+  // Bytes in such maps that have not been released.
+  uint64_t spilled_bytes;
+  // The most that was spilled at once.
+  uint64_t peak_spilled_bytes;
+  // Bytes of pinned host memory held for copies.
+  uint64_t staging_bytes;
+  // The most that was held for copies at once.
+  uint64_t peak_staging_bytes;
 } offmap_stats;
 
 // A queue of work on a device. The caller ends the handle with offmap_stream_close.

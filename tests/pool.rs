@@ -154,8 +154,9 @@ fn out_of_memory_gives_the_accounts_without_waiting_for_work_that_cannot_help() 
     let busy = stream.alloc(512 * KIB).unwrap();
     let _kernel = stall(&stream, &[busy]);
     stream.release(busy.id).unwrap();
-    let expected = "out of device memory: the program asked for 30.0 MiB on the host device. Of the \
-                    device's 128.0 MiB, this process holds 102.0 MiB (100.0 MiB in use), other \
+    let expected = "out of device memory: the program requested 30.0 MiB on the host device. Of the \
+                    device's 128.0 MiB, this process holds 102.0 MiB (100.0 MiB live, 512.0 KiB \
+                    awaiting completion, 1.5 MiB cached), other \
                     processes and the driver hold 0 B, and 26.0 MiB is free. To make room, release \
                     memory, or use host memory with a --spill (OFFMAP_SPILL) of over 30.0 MiB";
     assert_eq!(device.alloc(30 * MIB).unwrap_err().to_string(), expected);

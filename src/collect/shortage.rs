@@ -23,17 +23,20 @@ pub(super) fn error(
     let guarded = &allocator.streams.guarded;
     let room = allocator.pools.measure(guarded).unwrap_or(0);
     let (live, held) = (device.live(), device.reserved());
+    let (pending, cached) = (device.pending(), device.cached());
     let free = room.saturating_sub(held);
     let asker = resident_for.map_or_else(
-        || format!("the program asked for {}", Size(requested)),
-        |purpose| format!("{} is needed for {purpose}", Size(requested)),
+        || format!("the program requested {}", Size(requested)),
+        |purpose| format!("{} was requested for {purpose}", Size(requested)),
     );
     let mut message = format!(
-        "{asker} on {name}. Of the device's {}, this process holds {} ({} in use), other processes \
-         and the driver hold {}, and {} is free.",
+        "{asker} on {name}. Of the device's {}, this process holds {} ({} live, {} awaiting \
+         completion, {} cached), other processes and the driver hold {}, and {} is free.",
         Size(limits.capacity),
         Size(held),
         Size(live),
+        Size(pending),
+        Size(cached),
         Size(limits.outside()),
         Size(free),
     );
@@ -67,8 +70,8 @@ pub(super) fn error(
     Error::OutOfMemory {
         requested,
         live,
-        pending: device.pending(),
-        cached: device.cached(),
+        pending,
+        cached,
         free,
         message,
     }

@@ -52,7 +52,7 @@ impl std::fmt::Display for Size {
         let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
         let decimals = usize::from(power > 0);
         let number = self.0 as f64 / (1u64 << (10 * power)) as f64;
-        write!(f, "{number:.decimals$} {unit}")
+        f.pad(&format!("{number:.decimals$} {unit}"))
     }
 }
 

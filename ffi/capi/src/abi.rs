@@ -114,7 +114,7 @@ macro_rules! unsafe_sized_struct {
             const NAME: &str = stringify!($type);
             const FIRST_SIZE: usize = $first_size;
         }
-        static_assertions::const_assert_eq!(size_of::<$type>(), $first_size);
+        static_assertions::const_assert!(size_of::<$type>() >= $first_size);
     };
 }
 pub(crate) use unsafe_sized_struct;

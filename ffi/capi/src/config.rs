@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use offmap::{Config, FiniPolicy};
+use offmap::{Config, FiniPolicy, MemoryLimit};
 
 use crate::abi::{SizedStruct, unsafe_sized_struct};
 use crate::status::{Failure, Outcome};
@@ -40,6 +40,13 @@ pub struct offmap_config {
     pub cache_limit: u64,
     /// OFFMAP_COPY_THREADS: the threads that share a large copy, at most 64.
     pub copy_threads: u64,
+    /// OFFMAP_CACHE_TIMEOUT, in milliseconds: how long unused memory is kept, or OFFMAP_FOREVER.
+    pub cache_timeout_ms: u64,
+    /// OFFMAP_MEMORY_LIMIT: the most device memory that the pool may hold, in bytes.
+    pub memory_limit: u64,
+    /// OFFMAP_SPILL: the bytes of host memory that maps may take when the device or the limit is full.
+    /// The first such map is announced on stderr. A back end made of callbacks does not spill.
+    pub spill: u64,
 }
 
 // SAFETY: it is `repr(C)`, starts with its size and holds only integers.
@@ -75,7 +82,7 @@ pub(crate) unsafe fn read_config(given: *const offmap_config) -> Outcome<Config>
             .ok()
             .filter(|_| name == "OFFMAP_FINI_TIMEOUT")
     };
-    let inherited_ms = offmap_config::from(&Config::from_lookup(timeout_only)?).fini_timeout_ms;
+    let inherited_ms = offmap_config::of(&Config::from_lookup(timeout_only)?, 0).fini_timeout_ms;
     let timeout_ms = Some(given.fini_timeout_ms).filter(|ms| *ms != 0);
     let policy = match (given.fini, config.fini) {
         (OFFMAP_FINI_DEFAULT, FiniPolicy::Drain(_)) if timeout_ms.is_some() => OFFMAP_FINI_DRAIN,
@@ -95,6 +102,17 @@ pub(crate) unsafe fn read_config(given: *const offmap_config) -> Outcome<Config>
     if given.cache_limit != 0 {
         config.cache_limit = Some(given.cache_limit);
     }
+    match given.cache_timeout_ms {
+        0 => {}
+        OFFMAP_FOREVER => config.cache_timeout = None,
+        ms => config.cache_timeout = Some(Duration::from_millis(ms)),
+    }
+    if given.memory_limit != 0 {
+        config.memory_limit = Some(MemoryLimit::Bytes(given.memory_limit));
+    }
+    if given.spill != 0 {
+        config.spill = given.spill;
+    }
     match given.copy_threads {
         0 => {}
         count @ 1..=64 => config.copy_threads = Some(count as usize),
@@ -103,8 +121,9 @@ pub(crate) unsafe fn read_config(given: *const offmap_config) -> Outcome<Config>
     Ok(config)
 }
 
-impl From<&Config> for offmap_config {
-    fn from(config: &Config) -> Self {
+impl offmap_config {
+    /// The settings of a device that has `capacity` bytes.
+    pub(crate) fn of(config: &Config, capacity: u64) -> Self {
         let millis = |time: Duration| time.as_millis().try_into().unwrap_or(OFFMAP_FOREVER);
         let (fini, fini_timeout_ms) = match config.fini {
             FiniPolicy::Drain(time) => (OFFMAP_FINI_DRAIN, time.map_or(OFFMAP_FOREVER, millis)),
@@ -121,6 +140,10 @@ impl From<&Config> for offmap_config {
             fini_timeout_ms,
             cache_limit: config.cache_limit.map_or(0, |limit| limit.max(1)),
             copy_threads: config.copy_threads.unwrap_or(0) as u64,
+            cache_timeout_ms: (config.cache_timeout)
+                .map_or(OFFMAP_FOREVER, |time| millis(time).max(1)),
+            memory_limit: config.memory_limit.map_or(0, |limit| limit.bytes(capacity)),
+            spill: config.spill,
         }
     }
 }

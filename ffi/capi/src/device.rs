@@ -44,6 +44,17 @@ pub struct offmap_stats {
     pub uploaded_bytes: u64,
     /// Bytes copied to the host.
     pub downloaded_bytes: u64,
+    /// Maps that were allocated in host memory because the device was full. Host memory is counted
+    /// only in this field and the next four.
+    pub spilled_maps: u64,
+    /// Bytes in such maps that have not been released.
+    pub spilled_bytes: u64,
+    /// The most that was spilled at once.
+    pub peak_spilled_bytes: u64,
+    /// Bytes of pinned host memory held for copies.
+    pub staging_bytes: u64,
+    /// The most that was held for copies at once.
+    pub peak_staging_bytes: u64,
 }
 
 // SAFETY: it is `repr(C)`, starts with its size and holds only integers.
@@ -61,6 +72,12 @@ pub(crate) unsafe fn open(
         // SAFETY: by this function's contract.
         DEVICES.insert(make(unsafe { read_config(config) }?)?)
     })
+}
+
+/// Makes messages about memory name the GPU and the rank.
+fn named(mut config: Config, ordinal: usize) -> Config {
+    config.name = Some(offmap_protocol::Process::current().device_name(ordinal));
+    config
 }
 
 /// Opens a device made of the host: `capacity` bytes apart from the program's memory, and a thread
@@ -88,7 +105,12 @@ pub unsafe extern "C" fn offmap_device_open_cuda(
     config: *const offmap_config,
     device: Option<&mut MaybeUninit<offmap_device>>,
 ) -> offmap_status {
-    let make = |config| Ok(Device::new(Cuda::new(ordinal as usize)?, config)?);
+    let make = |config| {
+        Ok(Device::new(
+            Cuda::new(ordinal as usize)?,
+            named(config, ordinal as usize),
+        )?)
+    };
     // SAFETY: the caller passes a sized struct.
     unsafe { open(config, device, make) }
 }
@@ -107,6 +129,7 @@ pub unsafe extern "C" fn offmap_device_adopt_cuda(
     let make = |config| {
         // SAFETY: the caller keeps the context alive.
         let cuda = unsafe { Cuda::from_context(context) }?;
+        let config = named(config, cuda.ordinal()?);
         Ok(Device::new(cuda, config)?)
     };
     // SAFETY: the caller passes a sized struct.
@@ -129,7 +152,10 @@ pub unsafe extern "C" fn offmap_device_open_hip(
 
 #[cfg(feature = "hip")]
 fn hip(ordinal: u32, config: Config) -> offmap::Result<Device> {
-    Device::new(offmap::backend::hip::Hip::new(ordinal as usize)?, config)
+    Device::new(
+        offmap::backend::hip::Hip::new(ordinal as usize)?,
+        named(config, ordinal as usize),
+    )
 }
 
 #[cfg(not(feature = "hip"))]
@@ -164,7 +190,8 @@ pub unsafe extern "C" fn offmap_device_config(
     guard(|| {
         // SAFETY: the caller passes a sized struct.
         let config = required(unsafe { SizedStruct::at(config) }?, "config")?;
-        config.write(&DEVICES.get(device)?.config().into());
+        let device = DEVICES.get(device)?;
+        config.write(&offmap_config::of(device.config(), device.total_memory()));
         Ok(())
     })
 }
@@ -194,6 +221,11 @@ pub unsafe extern "C" fn offmap_device_stats(
             driver_allocations: stats.driver_allocations,
             uploaded_bytes: stats.uploaded_bytes,
             downloaded_bytes: stats.downloaded_bytes,
+            spilled_maps: stats.spilled_maps,
+            spilled_bytes: stats.spilled_bytes,
+            peak_spilled_bytes: stats.peak_spilled_bytes,
+            staging_bytes: stats.staging_bytes,
+            peak_staging_bytes: stats.peak_staging_bytes,
         });
         Ok(())
     })

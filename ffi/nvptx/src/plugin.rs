@@ -146,12 +146,9 @@ impl Plugin {
             offmap_exit::install(|status| self.drain_at_exit(status));
             offmap_exit::install_fini(|| self.running().for_each(|device| device.finish_at_exit()));
         });
-        let context = Context::open(
-            self.kind,
-            index as usize,
-            &self.settings,
-            self.config.clone(),
-        );
+        let mut config = self.config.clone();
+        config.name = Some(offmap_protocol::Process::current().device_name(index as usize));
+        let context = Context::open(self.kind, index as usize, &self.settings, config);
         let device = Arc::new(PluginDevice::new(context?)?);
         let _earlier = slot.lock().replace(device);
         Ok(())

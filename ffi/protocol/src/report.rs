@@ -254,6 +254,14 @@ pub struct Process {
 }
 
 impl Process {
+    /// What messages call this process's device `index`, such as `device 0 of rank 3`.
+    pub fn device_name(&self, index: usize) -> String {
+        match self.rank {
+            Some(rank) => format!("device {index} of rank {rank}"),
+            None => format!("device {index}"),
+        }
+    }
+
     /// The calling process.
     pub fn current() -> Self {
         const RANKS: [&str; 5] = [

@@ -141,6 +141,14 @@ impl Cuda {
         }
     }
 
+    /// The ordinal of the context's GPU.
+    pub fn ordinal(&self) -> Result<usize> {
+        let mut device = 0;
+        // SAFETY: the driver writes one integer.
+        unsafe { call!(self.cuCtxGetDevice(&mut device)) }?;
+        Ok(device as usize)
+    }
+
     /// The `CUcontext`.
     pub fn context(&self) -> *mut c_void {
         self.context.handle as *mut c_void
