@@ -11,6 +11,7 @@ mod program;
 mod report;
 mod run;
 mod signals;
+mod standby;
 mod supervise;
 mod tree;
 

@@ -1,6 +1,5 @@
 //! `offmap run`: becomes the program, or waits for it and delivers what its processes reported.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -17,6 +16,7 @@ use offmap_protocol::{
 use crate::failure::{CHECK_FAILED, Failure, REFUSED, reason, say, tell};
 use crate::machine::{self, Cuda};
 use crate::program::{self, Program};
+use crate::standby::{Standby, by_file};
 use crate::{diagnosis, options, supervise, tree};
 
 /// Returns the status to exit with, unless this process becomes the program.
@@ -67,23 +67,24 @@ pub fn run(arguments: &ArgMatches) -> Result<u8, Failure> {
 
     let (scratch, directory) = scratch_directory(run_name)?;
     prepare_outputs(&settings, &directory, &mut command)?;
+    // SAFETY: the command has started no thread.
+    let mut standby = unsafe { Standby::start(&settings, scratch.path(), &directory) };
     let (pid, status) = supervise::run(command).map_err(cannot_run)?;
+    standby.iter_mut().for_each(Standby::hold);
 
-    let pieces = collect(&directory, pid, &offmap_places::resolve).inspect_err(|error| {
+    let report = collect(&directory, &|ended| ended == pid, &offmap_places::resolve);
+    let report = report.inspect_err(|error| {
         say(&format!(
             "cannot read the reports in {}: {}",
             directory.display(),
             reason(error)
         ));
     });
-    let (collected, pieces) = (pieces.is_ok(), pieces.unwrap_or_default());
+    let (collected, report) = (report.is_ok(), report.unwrap_or_default());
     if let Err(error) = complete_traces(&directory) {
         say(&format!("cannot complete the trace: {}", reason(&error)));
     }
     let is_complete = !is_any_lost(&directory);
-    drop(scratch);
-    let mut report = Report::new(pieces.into_iter().flat_map(|piece| piece.devices).collect());
-    report.devices.sort_by_key(|device| device.process.rank);
     if let Some(outer) = outer {
         // The enclosing run may have ended since, and then wants nothing.
         leave_piece(&outer.join(format!("{:020}-{pid}.json", now_ns())), &report);
@@ -106,6 +107,7 @@ pub fn run(arguments: &ArgMatches) -> Result<u8, Failure> {
         say(&format!("{} launched no kernel: {cause}", name.display()));
     }
     let delivered = deliver(&settings, &report, pid);
+    drop((standby, scratch));
     Ok(match supervise::pass_on(status) {
         0 if settings.check && report.has_unwaited_work() => CHECK_FAILED,
         0 if !collected || !is_complete || !delivered => REFUSED,
@@ -213,13 +215,8 @@ fn deliver(settings: &Settings, report: &Report, pid: u32) -> bool {
     true
 }
 
-/// Processes whose names for the file agree share it.
 fn write_files(pattern: &PathPattern, report: &Report, pid: u32) -> bool {
-    let mut files = BTreeMap::<PathBuf, Report>::new();
-    for device in &report.devices {
-        let file = files.entry(pattern.expand(&device.process)).or_default();
-        file.devices.push(device.clone());
-    }
+    let mut files = by_file(pattern, report);
     if files.is_empty() {
         let child = Process {
             pid,

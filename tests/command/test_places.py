@@ -6,8 +6,9 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 
-from support import NVPTX, OFFMAP, REPO, Case, build
+from support import ENVIRONMENT, NVPTX, OFFMAP, REPO, Case, build
 
 FOLDER = "tests/command/places"
 STEPS, ARRAY_BYTES = 40, 4 << 14
@@ -62,9 +63,9 @@ class Profile(Places):
 
     def test_the_parts_of_the_time_add_up_and_the_end_of_a_region_names_its_start(self):
         self.on_cuda("--report", "r.json", *profile("region"), DOUBLE_KERNEL_US="100000")
-        time = self.device()["time"]
-        self.assertEqual(time.pop("wall_ns"), sum(time.values()))
-        self.assertTrue(time["host_ns"] >= 300e6 and time["kernels_ns"] >= 100e6 and time["linking_ns"] > 0, time)
+        spent = self.device()["time"]
+        self.assertEqual(spent.pop("wall_ns"), sum(spent.values()))
+        self.assertTrue(spent["host_ns"] >= 300e6 and spent["kernels_ns"] >= 100e6 and spent["linking_ns"] > 0, spent)
         self.assertRegex(self.offmap("report", "r.json").stdout, rf"mapped at \S*{at('region')} in region: .*copyout\(field\)")
 
     def test_each_wasteful_pattern_gets_advice(self):
@@ -120,6 +121,27 @@ class Stopped(Places):
         self.assertGreaterEqual(device["peak_reserved_bytes"], 2 * ARRAY_BYTES)
         self.assertEqual(sum(event.get("cat") == "kernel" for event in self.read(trace)["traceEvents"]), STEPS)
 
+    def wait_until(self, condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.02)
+
+    def wait_for_the_standby(self):
+        self.wait_until(lambda: not list(self.folder.glob("offmap-*")))
+
+    def test_a_running_program_has_a_report_and_killing_its_whole_group_loses_nothing(self):
+        command = [OFFMAP, "run", "--device", "host", "--report", "r.json", "--trace", "t.json"]
+        command += profile("stopped", str(signal.SIGSTOP.value))
+        with subprocess.Popen(command, cwd=self.folder, env=ENVIRONMENT | {"TMPDIR": str(self.folder)}, process_group=0) as job:
+            try:
+                self.wait_until(lambda: "r.json" in self.files() and self.device()["downloaded_bytes"])
+                (self.folder / "r.json").unlink()
+            finally:
+                os.killpg(job.pid, signal.SIGKILL)
+        self.wait_for_the_standby()
+        self.assert_whole("r.json", "t.json")
+
     def test_the_figures_and_the_trace_survive_a_signal(self):
         for run, number in (self.on_host, signal.SIGINT), (self.on_cuda, signal.SIGTERM), (self.on_cuda, signal.SIGKILL):
             with self.subTest(number):
@@ -138,7 +160,8 @@ class Stopped(Places):
         program = build(f"{FOLDER}/profile.c", "-g", "-DWITH_MPI", *flags)
         mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "3"]
         offmap = [OFFMAP, "run", "--device", "host", "--report", "r%r.json", "--trace", "t%r.json"]
-        self.execute(*mpirun, *offmap, program, status=3)
+        self.execute(*mpirun, *offmap, program, status=3, TMPDIR=str(self.folder))
+        self.wait_for_the_standby()
         for rank in range(3):
             self.assert_whole(f"r{rank}.json", f"t{rank}.json")
         text = self.offmap("report", "r0.json", "r1.json", "r2.json").stdout

@@ -282,7 +282,7 @@ pub(crate) fn recover(
         let mut rest = &chunk[if index == 0 { size_of::<Totals>() } else { 0 }..];
         rows.extend(std::iter::from_fn(|| next_row(&mut rest)));
     }
-    let end_ns = end_ns.unwrap_or(totals.latest_ns);
+    let end_ns = totals.latest_ns.max(end_ns.unwrap_or(0));
     let rows = rows.iter().map(|(key, counts)| (key, counts));
     fill(device, &totals, rows.clone(), end_ns, resolve);
 

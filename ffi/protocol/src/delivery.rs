@@ -113,9 +113,14 @@ fn counters_of(piece: &Path, index: u32) -> PathBuf {
     piece.with_extension(format!("{index}.counters"))
 }
 
-/// Reads the reports that processes left in `directory`, oldest first, and completes those of the
-/// processes that died. The process `child` has ended just now.
-pub fn collect(directory: &Path, child: u32, resolve: Resolve) -> io::Result<Vec<Report>> {
+/// Merges the reports that processes left in `directory`, by rank and then oldest first, and
+/// completes those that are unfinished. `lasted` says whether the process with some id was running
+/// until now; the time of any other ends with its last call.
+pub fn collect(
+    directory: &Path,
+    lasted: &dyn Fn(u32) -> bool,
+    resolve: Resolve,
+) -> io::Result<Report> {
     let now = now_ns();
     let mut pieces = Vec::new();
     for entry in fs::read_dir(directory)? {
@@ -125,17 +130,20 @@ pub fn collect(directory: &Path, child: u32, resolve: Resolve) -> io::Result<Vec
         }
     }
     pieces.sort();
-    let read = |piece: &PathBuf| {
-        let mut report = read_report(piece)?;
-        for device in report.devices.iter_mut().filter(|d| d.incomplete) {
-            if let Ok(file) = fs::read(counters_of(piece, device.index)) {
-                let end_ns = (device.process.pid == child).then_some(now);
-                counters::recover(device, &file, end_ns, resolve);
+    let mut devices = Vec::new();
+    for piece in &pieces {
+        for mut device in read_report(piece)?.devices {
+            if device.incomplete
+                && let Ok(file) = fs::read(counters_of(piece, device.index))
+            {
+                let end_ns = lasted(device.process.pid).then_some(now);
+                counters::recover(&mut device, &file, end_ns, resolve);
             }
+            devices.push(device);
         }
-        Ok(report)
-    };
-    pieces.iter().map(read).collect()
+    }
+    devices.sort_by_key(|device| device.process.rank);
+    Ok(Report::new(devices))
 }
 
 /// Reads a report that this release or an earlier one wrote.

@@ -28,6 +28,7 @@ mod waits;
 pub use clock::{now_ns, process_start_ns};
 pub use counters::{Counters, Counts, Resolve, RowKey, Tally, Totals};
 pub use delivery::{Reporter, check_writable, collect, leave_piece, read_report, write_report};
+pub use files::is_stream;
 pub use findings_text::Findings;
 pub use gcc::{LIBGOMP_MARKERS, PTX_MARKERS};
 pub use loss::{is_any_lost, watch_for_loss};

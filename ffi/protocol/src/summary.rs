@@ -269,7 +269,11 @@ impl Display for Troubles<'_> {
             (true, None) => writeln!(f, "  stopped  before the device was finalised")?,
             (false, _) => {}
         }
-        for line in findings_text::lines(device) {
+        // An unfinished process has not been checked, which the line above implies.
+        for line in findings_text::lines(device)
+            .iter()
+            .filter(|line| !line.ends_with(UNFINISHED))
+        {
             writeln!(f, "           {line}")?;
         }
         let failure = device.failure.iter().flat_map(|failure| failure.lines());

@@ -196,9 +196,9 @@ fn arguments(out: &mut Vec<u8>, place: &str, values: &[(&str, u64)]) -> io::Resu
 }
 
 /// Adds to their traces the events that the processes of the run in `directory` ended without
-/// writing.
-pub fn complete_traces(directory: &Path) -> io::Result<()> {
-    for mut left in trace_backup::unwritten(directory)? {
+/// writing. Returns whether all of those processes have ended.
+pub fn complete_traces(directory: &Path) -> io::Result<bool> {
+    trace_backup::drain(directory, |mut left| {
         let file = File::options().read(true).write(true).open(&left.trace)?;
         if let Some(offset) = left.writing_at {
             let _lock = Lock::take(&file)?;
@@ -208,15 +208,14 @@ pub fn complete_traces(directory: &Path) -> io::Result<()> {
                 .iter()
                 .any(|&skip| holds(&file, offset, &left.events[skip..]));
             if has_events && holds(&file, end, CLOSING) {
-                continue;
+                return Ok(());
             }
             // A partial write also spoils whatever other processes have added since.
             file.set_len(offset)?;
             file.write_all_at(CLOSING, offset)?;
         }
-        append(&file, &mut left.events, None)?;
-    }
-    Ok(())
+        append(&file, &mut left.events, None)
+    })
 }
 
 fn holds(file: &File, offset: u64, bytes: &[u8]) -> bool {

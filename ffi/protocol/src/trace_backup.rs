@@ -92,24 +92,39 @@ impl Drop for Backup {
     }
 }
 
-/// The events in `directory` whose processes have ended, those of interrupted writes first.
-pub(crate) fn unwritten(directory: &Path) -> io::Result<Vec<Unwritten>> {
-    let read = |path: PathBuf| {
-        (path.extension()? == EXTENSION).then_some(())?;
-        let (mut file, mut bytes) = (File::open(path).ok()?, Vec::new());
-        let locked = flock(&file, libc::LOCK_EX | libc::LOCK_NB);
-        let is_running = locked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
-        (!is_running).then(|| file.read_to_end(&mut bytes))?.ok()?;
-        let (writing_at, rest) = bytes.split_first_chunk()?;
-        let mut parts = rest.split(|&byte| byte == 0);
-        Some(Unwritten {
-            trace: OsStr::from_bytes(parts.next()?).into(),
-            events: parts.next().filter(|events| !events.is_empty())?.into(),
-            writing_at: Some(u64::from_ne_bytes(*writing_at)).filter(|&offset| offset != 0),
-        })
-    };
-    let entries = fs::read_dir(directory)?.flatten();
-    let mut found: Vec<_> = entries.filter_map(|entry| read(entry.path())).collect();
-    found.sort_by_key(|left| left.writing_at.is_none());
-    Ok(found)
+/// Hands each backup in `directory` to `write` and then removes it, those of interrupted writes
+/// first. Returns false if it had to leave some, because their processes are still running.
+pub(crate) fn drain(
+    directory: &Path,
+    write: impl Fn(Unwritten) -> io::Result<()>,
+) -> io::Result<bool> {
+    let (mut found, mut all_ended) = (Vec::new(), true);
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
+        if path.extension() == Some(EXTENSION.as_ref()) {
+            let (mut file, mut bytes) = (File::open(&path)?, Vec::new());
+            match flock(&file, libc::LOCK_EX | libc::LOCK_NB) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => all_ended = false,
+                _ => _ = file.read_to_end(&mut bytes)?,
+            }
+            found.extend(parse(&bytes).map(|left| (path, left)));
+        }
+    }
+    found.sort_by_key(|(_, left)| left.writing_at.is_none());
+    for (path, left) in found {
+        write(left)?;
+        fs::remove_file(path)?;
+    }
+    Ok(all_ended)
+}
+
+/// `None` if a backup holds no events.
+fn parse(bytes: &[u8]) -> Option<Unwritten> {
+    let (writing_at, rest) = bytes.split_first_chunk()?;
+    let mut parts = rest.split(|&byte| byte == 0);
+    Some(Unwritten {
+        trace: OsStr::from_bytes(parts.next()?).into(),
+        events: parts.next().filter(|events| !events.is_empty())?.into(),
+        writing_at: Some(u64::from_ne_bytes(*writing_at)).filter(|&offset| offset != 0),
+    })
 }

@@ -78,8 +78,12 @@ fn reporters_under_one_command_keep_each_others_reports() {
     first.update(launches(0));
     second.finish(launches(2));
     first.finish(launches(1));
-    let reports = collect(directory.path(), 0, &|_| Default::default()).unwrap();
-    let found: Vec<_> = reports.iter().map(|r| r.devices[0].launches).collect();
+    let report = collect(directory.path(), &|_| false, &|_| Default::default()).unwrap();
+    let found: Vec<_> = report
+        .devices
+        .iter()
+        .map(|device| device.launches)
+        .collect();
     assert_eq!(found, [1, 2]);
 }
 
