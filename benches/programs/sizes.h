@@ -18,7 +18,7 @@ static inline long bytes_argument(int argc, char **argv) {
 static inline double *reserve(long n) {
   void *p = mmap(NULL, n * sizeof(double), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (p == MAP_FAILED) perror("mmap"), exit(2);
-  return p;
+  return (double *)p;
 }
 
 static inline void unreserve(double *p, long n) { munmap(p, n * sizeof *p); }
