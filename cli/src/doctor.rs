@@ -8,7 +8,7 @@ use offmap_protocol::{Bytes, DeviceChoice, Printable, Settings};
 use crate::failure::{Failure, print};
 use crate::machine::{self, Cuda};
 use crate::program::{self, Libgomp, Program};
-use crate::{diagnosis, options, tree};
+use crate::{diagnosis, lanes, options, tree};
 
 /// Returns 0 if there is nothing to fix, and otherwise 1.
 pub fn doctor(arguments: &ArgMatches) -> Result<u8, Failure> {
@@ -50,6 +50,13 @@ pub fn doctor(arguments: &ArgMatches) -> Result<u8, Failure> {
     if let Some(path) = &path {
         let holds = program.as_ref().map_or(NOT_ELF.to_owned(), contents);
         lines.push(("program", format!("{}: {holds}", path.display())));
+        if settings.lanes && device != DeviceChoice::Layer {
+            lines.extend(
+                lanes::describe(path)
+                    .into_iter()
+                    .map(|line| ("lanes", line)),
+            );
+        }
     }
     fixes.extend(program.and_then(|program| diagnosis::of_program(&program, device)));
     fixes.extend(diagnosis::of_environment(device));

@@ -5,6 +5,7 @@ mod doctor;
 mod env;
 mod failure;
 mod group_probe;
+mod lanes;
 mod machine;
 mod options;
 mod program;

@@ -37,6 +37,10 @@ pub struct RowKey {
     pub mapped_at: Option<CodeAddress>,
     /// For a kernel, its symbol.
     pub symbol: String,
+    /// As in [`Kernel`].
+    pub spread: bool,
+    /// As in [`Kernel`].
+    pub one_lane: Option<String>,
 }
 
 /// What operations add to a row. The fields are as in [`Line`].
@@ -322,6 +326,8 @@ fn fill<'a>(
             kernels.push(Kernel {
                 name: kernel_name(&key.symbol),
                 symbol: key.symbol.clone(),
+                spread: key.spread,
+                one_lane: key.one_lane.clone(),
                 place: place.clone(),
                 launches: counts.tally.count,
                 timed_launches: counts.timed,

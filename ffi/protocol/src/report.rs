@@ -174,6 +174,10 @@ pub struct Kernel {
     pub symbol: String,
     /// Its directive.
     pub place: Place,
+    /// Whether it is an OpenMP region whose iterations offmap spread over the lanes.
+    pub spread: bool,
+    /// For an OpenMP region that ran on one lane of each warp, why, in words that follow "it".
+    pub one_lane: Option<String>,
     /// Times launched.
     pub launches: u64,
     /// The launches that `device_time_ns` covers.

@@ -74,6 +74,8 @@ pub struct Settings {
     pub heap: bool,
     /// `OFFMAP_TUNING`.
     pub tuning: bool,
+    /// `OFFMAP_LANES`.
+    pub lanes: bool,
     /// `OFFMAP_KERNEL_STACK`, in bytes. `None` leaves it to the kernels' frames.
     pub kernel_stack: Option<u64>,
     /// `OFFMAP_KERNEL_HEAP`, in bytes. `None` leaves it to the driver.
@@ -102,6 +104,7 @@ impl Default for Settings {
             host_memory: None,
             heap: true,
             tuning: true,
+            lanes: false,
             kernel_stack: None,
             kernel_heap: None,
             nowait: None,
@@ -133,6 +136,7 @@ impl Settings {
             host_memory: source.text("OFFMAP_HOST_MEMORY", capacity)?,
             heap: switch("OFFMAP_HEAP", default.heap)?,
             tuning: switch("OFFMAP_TUNING", default.tuning)?,
+            lanes: switch("OFFMAP_LANES", default.lanes)?,
             kernel_stack: source.text("OFFMAP_KERNEL_STACK", stack_size)?,
             kernel_heap: source.text("OFFMAP_KERNEL_HEAP", capacity)?,
             nowait: source.text("OFFMAP_NOWAIT", switch_or_auto)?.flatten(),

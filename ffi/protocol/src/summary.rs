@@ -173,7 +173,9 @@ fn kernels(f: &mut Formatter<'_>, device: &DeviceReport) -> fmt::Result {
             write!(f, " (estimated from {} timed)", kernel.timed_launches)?;
         }
         writeln!(f)?;
-        directive(f, 27, &kernel.place)
+        directive(f, 27, &kernel.place)?;
+        (kernel.one_lane.iter())
+            .try_for_each(|why| writeln!(f, "{:27}on one lane: it {}", "", Printable(why)))
     })
 }
 

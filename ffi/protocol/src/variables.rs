@@ -116,6 +116,14 @@ pub const VARIABLES: &[Variable] = &[
                   wrote them",
     },
     Variable {
+        name: "OFFMAP_LANES",
+        flag: "lanes",
+        value: Some("on|off"),
+        default: "off",
+        meaning: "Spread the iterations of OpenMP loops over the lanes of each warp. off leaves the \
+                  loops as GCC wrote them",
+    },
+    Variable {
         name: "OFFMAP_KERNEL_STACK",
         flag: "kernel-stack",
         value: Some("SIZE"),

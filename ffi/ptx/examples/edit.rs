@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::{env, fs, io};
 
-use offmap_ptx::{Edits, edit};
+use offmap_ptx::{Edits, edit, objects_in};
 
 fn main() -> io::Result<()> {
     let [program, folder] = &env::args_os()
@@ -18,17 +18,13 @@ fn main() -> io::Result<()> {
         return Err(io::Error::other("usage: edit PROGRAM FOLDER"));
     };
     let bytes = fs::read(program)?;
-    let strings = bytes.split_inclusive(|byte| *byte == 0);
-    let objects: Vec<_> = strings
-        .filter(|text| text.starts_with(b"// BEGIN PREAMBLE"))
-        .collect();
     let edits = Edits {
         compute_major: 9,
         lanes: true,
         tuning: true,
         heap: true,
     };
-    let edited = edit(&objects, edits);
+    let edited = edit(&objects_in(&bytes), edits);
     fs::create_dir_all(folder)?;
     for (index, object) in edited.objects.iter().enumerate() {
         let ending = if matches!(object, Cow::Owned(_)) {

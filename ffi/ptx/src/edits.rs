@@ -29,6 +29,13 @@ pub struct Edited<'a> {
     pub regions: Vec<Region>,
 }
 
+/// The objects of the image that the bytes of a program or a library hold.
+pub fn objects_in(file: &[u8]) -> Vec<&[u8]> {
+    let strings = file.split_inclusive(|byte| *byte == 0);
+    let is_object = |text: &&[u8]| text.starts_with(b"// BEGIN PREAMBLE") && text.ends_with(b"\0");
+    strings.filter(is_object).collect()
+}
+
 /// Edits `objects`, unless one of them is in a version of PTX that the edits were not tested with.
 pub fn edit<'a>(objects: &[&'a [u8]], edits: Edits) -> Edited<'a> {
     let mut edited = Edited {

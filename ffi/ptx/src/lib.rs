@@ -14,4 +14,4 @@ mod syntax;
 mod target;
 pub mod tuning;
 
-pub use self::edits::{Edited, Edits, edit};
+pub use self::edits::{Edited, Edits, edit, objects_in};

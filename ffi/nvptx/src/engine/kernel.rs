@@ -23,6 +23,10 @@ pub struct Kernel {
     /// The size of each OpenMP thread's soft stack, which GCC's code uses in place of the GPU's own.
     /// It is 0 if the kernel has none, as on the host device.
     pub stack_bytes: u64,
+    /// For a region that is spread over the lanes, the blocks that it is launched with.
+    pub spread_blocks: Option<u32>,
+    /// For a region that could not be spread and has no `simd` loop either, the reason.
+    pub one_lane: Option<String>,
     /// All the kernels of an image share this.
     pub order: Arc<RegionOrder>,
     /// A `CUfunction`, or the address of the host version.
@@ -85,7 +89,8 @@ pub enum Launch {
 pub struct RegionLaunch {
     pub teams: u32,
     pub threads: u32,
-    /// The limit that the program gave, or 0 for none.
+    /// The limits that the program gave, or 0 for none.
+    pub team_limit: u32,
     pub thread_limit: u32,
     /// The device addresses of the region's arguments and of its threads' soft stacks.
     pub variables: u64,

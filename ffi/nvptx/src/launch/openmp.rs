@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use offmap::{Stream, Ticket};
+use offmap_ptx::lanes::WARPS_PER_BLOCK;
 use offmap_ptx::memory::GCC_STACK_BYTES;
 
 use super::nowait;
@@ -116,6 +117,9 @@ impl Regions {
     /// The numbers of teams and of threads in each. A kernel with larger stacks than GCC's gets fewer
     /// teams, so that its stacks take no more memory in all.
     fn choose(&self, kernel: &Kernel, request: Request) -> (u32, u32) {
+        if let Some(blocks) = kernel.spread_blocks {
+            return (blocks, WARPS_PER_BLOCK);
+        }
         let share = kernel.stack_bytes.div_ceil(GCC_STACK_BYTES).max(1) as u32;
         let resident = |threads| self.context.engine.resident_blocks(kernel, threads) / share;
         request.choose(kernel.max_threads, resident)
@@ -147,6 +151,7 @@ impl Regions {
             let launch = Launch::OpenMp(RegionLaunch {
                 teams,
                 threads,
+                team_limit: request.teams.max(0) as u32,
                 thread_limit: request.threads.max(0) as u32,
                 variables: region.variables,
                 stacks,

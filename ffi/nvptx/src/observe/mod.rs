@@ -146,7 +146,7 @@ impl Observer {
         let site = watch.current().map_or(Site::UNKNOWN, |call| call.site);
         let span = {
             let mut record = watch.record.lock();
-            let row = record.profile.kernel_row(site, &kernel.symbol);
+            let row = record.profile.kernel_row(site, kernel);
             record.profile.counts(row).tally.count += 1;
             record.submit(row, (stream.name(), queue), Some(kernel), 0)
         };

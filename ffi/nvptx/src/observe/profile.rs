@@ -3,11 +3,13 @@
 //! There is one row for each combination of call site, kind of operation and subject, so the size
 //! follows the program's source and not the length of the run.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 
 use offmap_places::Site;
 use offmap_protocol::{Counters, Counts, Operation, RowKey, kernel_name};
 use rustc_hash::FxHashMap;
+
+use crate::engine::Kernel;
 
 /// The number of a row.
 pub type Row = usize;
@@ -41,28 +43,37 @@ impl Profile {
         if let Some(&row) = self.rows.get(&(site, operation, mapped_at)) {
             return row;
         }
-        let row = self.add_row(site, operation, mapped_at, c"");
+        let row = self.add_row(site, operation, mapped_at, None);
         self.rows.insert((site, operation, mapped_at), row);
         row
     }
 
-    pub fn kernel_row(&mut self, site: Site, symbol: &CStr) -> Row {
+    pub fn kernel_row(&mut self, site: Site, kernel: &Kernel) -> Row {
+        let symbol = kernel.symbol.as_c_str();
         let mut known = self.kernel_rows.get(symbol).into_iter().flatten();
         if let Some(&row) = known.find(|&&row| self.sites[row] == site) {
             return row;
         }
-        let row = self.add_row(site, Operation::Kernel, Site::UNKNOWN, symbol);
+        let row = self.add_row(site, Operation::Kernel, Site::UNKNOWN, Some(kernel));
         self.kernel_rows.entry(symbol.into()).or_default().push(row);
         row
     }
 
-    fn add_row(&mut self, site: Site, operation: Operation, mapped_at: Site, symbol: &CStr) -> Row {
+    fn add_row(
+        &mut self,
+        site: Site,
+        operation: Operation,
+        mapped_at: Site,
+        kernel: Option<&Kernel>,
+    ) -> Row {
         self.sites.push(site);
         self.counters.add_row(RowKey {
             operation,
             site: site.address(),
             mapped_at: mapped_at.address(),
-            symbol: symbol.to_string_lossy().into(),
+            symbol: kernel.map_or_else(String::new, |k| k.symbol.to_string_lossy().into()),
+            spread: kernel.is_some_and(|kernel| kernel.spread_blocks.is_some()),
+            one_lane: kernel.and_then(|kernel| kernel.one_lane.clone()),
         })
     }
 

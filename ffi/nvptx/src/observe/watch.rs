@@ -98,7 +98,7 @@ impl Watch {
         let profile = &mut self.record.lock().profile;
         let row = match subject {
             Subject::Kernel(kernel, _) | Subject::Nowait(kernel) => {
-                profile.kernel_row(site, &kernel.symbol)
+                profile.kernel_row(site, kernel)
             }
             Subject::Copy(_) => copy_row,
             Subject::Other(operation) => profile.row(site, operation, Site::UNKNOWN),

@@ -13,6 +13,7 @@ mod proof;
 mod refusal;
 
 use std::collections::BTreeSet;
+use std::env;
 
 use self::edit::{Additions, export};
 use self::outline::Outline;
@@ -39,6 +40,30 @@ pub struct Region {
     pub has_simd: bool,
 }
 
+impl Region {
+    /// Whether its kernel is the edited one.
+    pub fn is_spread(&self) -> bool {
+        self.refusal.is_none()
+    }
+
+    /// The reason, if all of it runs on one lane of each warp.
+    pub fn one_lane(&self) -> Option<&Refusal> {
+        self.refusal.as_ref().filter(|_| !self.has_simd)
+    }
+}
+
+/// What would become of the regions in an image's objects.
+pub fn survey(objects: &[&[u8]]) -> Vec<Region> {
+    let texts: Vec<_> = objects.iter().map(|o| String::from_utf8_lossy(o)).collect();
+    spread(&texts.iter().map(AsRef::as_ref).collect::<Vec<_>>()).1
+}
+
+/// Whether the environment makes libgomp limit the teams on a device. A spread kernel keeps such a
+/// limit, but by running on one lane in all.
+fn has_team_limit() -> bool {
+    env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"OMP_NUM_TEAMS_"))
+}
+
 /// The new text of each object that changes, and the verdict on each region.
 pub(crate) fn spread(texts: &[&str]) -> (Vec<Option<String>>, Vec<Region>) {
     let image = Image::parse(texts);
@@ -48,12 +73,15 @@ pub(crate) fn spread(texts: &[&str]) -> (Vec<Option<String>>, Vec<Region>) {
         let (mut callees, mut additions) =
             (Callees::new(&image, home), Additions::new(&image, home));
         let first = regions.len();
+        let sets_limit = |name: &&str| name.starts_with("omp_set_num_teams");
+        let is_limited = has_team_limit() || object.declarations.keys().any(sets_limit);
         for kernel in kernels(object) {
             let mut attempt = || {
                 refusal::require(is_tested, Refusal::UntestedVersion)?;
                 let outline = Outline::of(kernel.name, object)?;
                 let function = Function::parse(&outline.text);
                 let proof = proof::prove(&function, &mut callees)?;
+                refusal::require(proof.has_num_teams || !is_limited, Refusal::LimitedTeams)?;
                 additions
                     .add(kernel, &outline.sources, &function, &proof)
                     .ok_or(Refusal::UnknownShape)

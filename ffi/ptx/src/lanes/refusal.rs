@@ -21,6 +21,7 @@ pub enum Refusal {
     EarlyEffect,
     CostlySetup,
     FixedTeams,
+    LimitedTeams,
     InnerSimd,
     RowWalk,
     Runtime(String),
@@ -54,6 +55,9 @@ impl fmt::Display for Refusal {
             Self::FixedTeams => {
                 "has `num_teams` with `reduction`, `lastprivate`, `simd`, a chunked schedule or \
                  other work for each team"
+            }
+            Self::LimitedTeams => {
+                "has its teams limited by `omp_set_num_teams` or a variable such as `OMP_NUM_TEAMS_DEV`"
             }
             Self::InnerSimd => "has a `simd` loop that could not be shown to be its outermost loop",
             Self::RowWalk => "has `simd` with `collapse` in a form that could not be cut short",

@@ -157,11 +157,11 @@ impl<'a> Function<'a> {
 
     fn push(&mut self, line: Line<'a>, kind: Kind<'a>) {
         let at = self.lines.len();
-        if let Some((declared, register)) = line.text.trim().rsplit_once(' ')
+        if let Some((declared, list)) = line.text.trim().rsplit_once(' ')
             && declared.starts_with(".reg ")
         {
             let data_type = declared.rsplit('.').next().unwrap_or_default();
-            self.types.insert(register.trim_end_matches(';'), data_type);
+            (self.types).extend(registers(list).map(|register| (register, data_type)));
         }
         self.lines.push(line);
         self.kinds.push(kind);

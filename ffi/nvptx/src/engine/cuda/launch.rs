@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 
 use offmap::Operation;
 use offmap::backend::cuda::driver::Handle;
+use offmap_ptx::lanes::WARPS_PER_BLOCK;
 
 use super::gpu::Gpu;
 use crate::engine::kernel::{Kernel, Launch};
@@ -29,10 +30,34 @@ impl Gpu {
         self.registers_per_multiprocessor / (kernel.registers * threads) * self.multiprocessors
     }
 
+    /// The blocks of a spread kernel that fit on the GPU at once. Each has a fixed part of the work,
+    /// so a few more would take twice as long.
+    pub fn spread_blocks(&self, kernel: &Kernel) -> offmap::Result<u32> {
+        let size = WARP * WARPS_PER_BLOCK;
+        let best = self.occupancy(kernel, size)?;
+        let threads = best.blocks / self.multiprocessors * best.threads;
+        Ok((threads / size).max(1) * self.multiprocessors)
+    }
+
     pub fn launch(&self, on: &Operation, kernel: &Kernel, launch: Launch) -> offmap::Result<()> {
         let (size, shared, words) = match launch {
             Launch::OpenAcc { dims, array } => {
                 ([dims.gangs, dims.vector, dims.workers], 0, [array, 0, 0])
+            }
+            Launch::OpenMp(region) if kernel.spread_blocks.is_some() => {
+                let limit = |given| {
+                    if given == 0 {
+                        u64::MAX
+                    } else {
+                        u64::from(given)
+                    }
+                };
+                let words = [
+                    region.variables,
+                    limit(region.team_limit),
+                    limit(region.thread_limit),
+                ];
+                ([region.teams, WARP, region.threads], 0, words)
             }
             Launch::OpenMp(region) => {
                 let words = [region.variables, region.stacks, kernel.stack_bytes];
@@ -43,7 +68,7 @@ impl Gpu {
                 )
             }
         };
-        // SAFETY: GCC's kernels take these words or the first of them, and the memory that they
+        // SAFETY: the kernels take these words or the first of them, and the memory that they
         // name outlives the operation.
         unsafe { self.launch_function(on, kernel.function, size, shared, words) }
     }

@@ -1,5 +1,6 @@
 //! Edits an image's PTX, loads it on a GPU, and finds what is in it.
 
+use std::collections::HashMap;
 use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -7,6 +8,7 @@ use std::sync::atomic::Ordering;
 use offmap::Error;
 use offmap::backend::cuda::driver::{Handle, OUT_OF_MEMORY};
 use offmap_protocol::Settings;
+use offmap_ptx::lanes::Region;
 use offmap_ptx::memory::{self, StackSizes};
 use offmap_ptx::{Edits, heap};
 
@@ -26,7 +28,7 @@ impl Gpu {
         };
         let edits = Edits {
             compute_major: self.compute_major,
-            lanes: false,
+            lanes: settings.lanes,
             tuning: settings.tuning,
             heap: settings.heap,
         };
@@ -40,13 +42,17 @@ impl Gpu {
             Some(handle) => handle,
             None => {
                 stacks = StackSizes::measure(&image.objects, settings.kernel_stack);
+                edited.regions.retain(|region| !region.is_spread());
                 self.link(&image.objects)?
             }
         };
-        self.describe(image, handle, &stacks).inspect_err(|_| {
-            // SAFETY: nothing has been launched from the module.
-            let _ = unsafe { call!(self.api.cuModuleUnload(handle)) };
-        })
+        let module = self.describe(image, handle, &stacks);
+        module
+            .and_then(|module| self.with_lanes(module, edited.regions))
+            .inspect_err(|_| {
+                // SAFETY: nothing has been launched from the module.
+                let _ = unsafe { call!(self.api.cuModuleUnload(handle)) };
+            })
     }
 
     pub fn unload(&self, module: &Module) -> Outcome<()> {
@@ -92,6 +98,22 @@ impl Gpu {
             && let Some(arena) = self.arena()?
         {
             self.initialise(global, &heap::handle(arena, self.multiprocessors))?;
+        }
+        Ok(module)
+    }
+
+    /// Tells each kernel what became of its region.
+    fn with_lanes(&self, mut module: Module, regions: Vec<Region>) -> Outcome<Module> {
+        let named = |region: Region| (region.kernel.clone().into_bytes(), region);
+        let regions: HashMap<_, _> = regions.into_iter().map(named).collect();
+        for kernel in &mut module.kernels {
+            if let Some(region) = regions.get(kernel.symbol.to_bytes()) {
+                kernel.one_lane = region.one_lane().map(ToString::to_string);
+                kernel.spread_blocks = region
+                    .is_spread()
+                    .then(|| self.spread_blocks(kernel))
+                    .transpose()?;
+            }
         }
         Ok(module)
     }

@@ -4,28 +4,31 @@
 //! array in the lane's local memory. `ptxas` does not do the former itself, and a region passes its
 //! bounds and all its shared variables through a frame in every iteration.
 
-use std::fmt::Write;
-
 use crate::lanes::proof::{Frames, Place};
 use crate::syntax::{Access, Frame, Line, bits};
 
 /// What takes the place of the prologue at `at`.
-pub fn prologue(frame: &Frame, at: usize) -> String {
-    let mut text = format!(".reg .b32 %offmap_frame{at}_<{}>;\n", frame.bytes / 4 + 1);
-    let areas = [
-        ("frame", frame.pointer, frame.bytes),
-        ("stack", frame.stack, frame.stack_bytes),
-    ];
-    for (area, register, bytes) in areas {
+pub fn prologue(frame: &Frame, at: usize, frames: &Frames) -> String {
+    let in_memory = |area: &str, register: &str, bytes: u64| {
         let (name, alignment) = (format!("%offmap_{area}{at}"), frame.alignment);
-        let _ = writeln!(
-            text,
-            ".local .align {alignment} .b8 {name}[{}];",
-            bytes.max(1)
-        );
-        let _ = writeln!(text, "cvta.local.u64 {register},{name};");
+        format!(
+            ".local .align {alignment} .b8 {name}[{bytes}];\ncvta.local.u64 {register},{name};\n"
+        )
+    };
+    let variables = if frames.has_escaped(at) {
+        in_memory("frame", frame.pointer, frame.bytes.max(1))
+    } else {
+        // Its address is only ever compared, so any will do that nothing else has.
+        let (words, address) = (frame.bytes / 4 + 1, 1 << 62 | (at as u64) << 32);
+        format!(
+            ".reg .b32 %offmap_frame{at}_<{words}>;\nmov.u64 {},{address};\n",
+            frame.pointer
+        )
+    };
+    match frame.stack_bytes {
+        0 => variables + &format!("mov.u64 {},0;\n", frame.stack),
+        bytes => variables + &in_memory("stack", frame.stack, bytes),
     }
-    text
 }
 
 /// The load or the store in `line`, if it goes to a known place. `type_of` gives a register's type.

@@ -85,7 +85,7 @@ fn statement<'a>(function: &Function<'a>, statements: &Statements<'a>, at: usize
     let type_of = |register: &str| function.types.get(register).copied();
     match (&function.kinds[at], line.verb(), &line.operands[..]) {
         (Kind::Call(call), ..) if matches!(call.callee, LOCK | UNLOCK) => String::new(),
-        (Kind::Frame(frame), ..) => frames::prologue(frame, at),
+        (Kind::Frame(frame), ..) => frames::prologue(frame, at, &statements.frames),
         (Kind::Mode, ..) => chosen_lane(line.text),
         (Kind::Comment | Kind::FrameEnd | Kind::ModeSwitch, ..) | (_, "bar", _) => String::new(),
         // What is left gives the `simd` loop's private variables their place.

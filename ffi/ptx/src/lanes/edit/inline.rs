@@ -10,7 +10,7 @@ use crate::syntax::{Function, Kind, Line, address, bits};
 const MOST_INSTRUCTIONS: usize = 250;
 
 /// `body`, the statements of a function in braces, as they are to be inlined. `None` if they should
-/// not be. A function with a frame is not, since the frames of all its calls would add up.
+/// not be. One that needs local memory is not, since that would add up over all its calls.
 pub fn prepare(body: &str, has_frame: bool) -> Option<String> {
     let function = Function::parse(body);
     let instructions = body.lines().filter(|line| !line.starts_with('.'));

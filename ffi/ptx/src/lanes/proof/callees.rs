@@ -50,6 +50,7 @@ impl<'a> Callees<'a> {
     ) -> Result<u64, Refusal> {
         let mut frame_bytes = 0;
         for at in (0..function.len()).filter(|&at| !is_replaced(at)) {
+            require(function.lines[at].verb() != "call", Refusal::IndirectCall)?;
             function
                 .symbols(at)
                 .try_for_each(|name| self.variable(object, name))?;

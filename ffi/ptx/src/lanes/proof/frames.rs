@@ -9,6 +9,9 @@ use std::collections::{HashMap, HashSet};
 
 use crate::syntax::{Access, Function, Kind, Line, Part, address, registers};
 
+/// A larger frame is taken to escape, so that it is never kept in registers.
+const MOST_REGISTER_BYTES: u64 = 64 << 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
     /// The statement that makes the frame.
@@ -58,6 +61,9 @@ impl<'a> Frames<'a> {
         for (at, kind) in function.kinds.iter().enumerate() {
             if let Kind::Frame(frame) = kind {
                 frames.sizes.insert(at, frame.bytes as i64);
+                frames
+                    .escaped
+                    .extend((frame.bytes > MOST_REGISTER_BYTES).then_some(at));
                 frames.has_changed = true;
             }
         }

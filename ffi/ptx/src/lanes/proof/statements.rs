@@ -18,6 +18,7 @@ const ARITHMETIC: &str = "abs add and bfe bfi brev clz cnot copysign cos cvt cvt
 pub struct Statements<'a> {
     pub frames: Frames<'a>,
     pub updates: Vec<Update<'a>>,
+    /// The local memory that it needs.
     pub frame_bytes: u64,
 }
 
@@ -29,19 +30,21 @@ pub fn check<'a>(
 ) -> Result<Statements<'a>, Refusal> {
     let function = graph.function;
     let is_reachable = graph.after(0, |_| false);
-    let mut frame_bytes = 0;
+    let (frames, mut frame_bytes) = (Frames::of(function, inlined), 0);
     for at in (0..function.len()).filter(|&at| at == 0 || is_reachable[at]) {
         let line = &function.lines[at];
         match &function.kinds[at] {
             Kind::Assembly => return Err(Refusal::Assembly),
-            Kind::Frame(frame) => frame_bytes += frame.bytes + frame.stack_bytes,
+            Kind::Frame(frame) if frames.has_escaped(at) => {
+                frame_bytes += frame.bytes + frame.stack_bytes;
+            }
+            Kind::Frame(frame) => frame_bytes += frame.stack_bytes,
             Kind::Directive => frame_bytes += local_bytes(line.text).unwrap_or(0),
             _ if is_simt(function, at) => require(simd(at), Refusal::InnerSimd)?,
             Kind::Instruction => instruction(function, at)?,
             _ => {}
         }
     }
-    let frames = Frames::of(function, inlined);
     Ok(Statements {
         updates: updates::find(function, &frames)?,
         frames,
@@ -89,7 +92,6 @@ fn instruction(function: &Function, at: usize) -> Result<(), Refusal> {
         Refusal::VariableFrame,
     )?;
     let is_allowed = match line.verb() {
-        "call" => return Err(Refusal::IndirectCall),
         "ld" | "st" => line.opcode.split('.').skip(1).all(is_plain),
         "atom" | "shfl" | "trap" => true,
         "bar" => line.opcode == "bar.warp.sync",
