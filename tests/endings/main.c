@@ -39,11 +39,18 @@ static struct plan make_plan(uint64_t seed, int start_ms) {
   return plan;
 }
 
-/* Reads until every process of the run has ended. Returns whether they did in time. */
+static pid_t checked_fork(void) {
+  pid_t child = fork();
+  if (child < 0) perror("endings: fork"), exit(2);
+  return child;
+}
+
+/* Reads until every process of the run has ended. Returns whether they did so in time, and before
+   they had filled `text`. */
 static int read_output(int from, char *text, size_t size) {
-  for (size_t length = 0; poll(&(struct pollfd){from, POLLIN, 0}, 1, HANG_SECONDS * 1000) > 0;) {
+  for (size_t length = 0; length < size - 1 && poll(&(struct pollfd){from, POLLIN, 0}, 1, HANG_SECONDS * 1000) > 0;) {
     ssize_t more = read(from, text + length, size - 1 - length);
-    if (more <= 0) return 1;
+    if (more <= 0) return more == 0;
     length += more;
   }
   return 0;
@@ -53,16 +60,18 @@ static void run_seed(struct plan plan) {
   int output[2], status, used_device = memfd_create("used-device", 0);
   char text[8192] = "";
   if (pipe(output) || used_device < 0) perror("endings"), exit(2);
-  pid_t run = fork();
+  pid_t run = checked_fork();
   if (run == 0) {
     setpgid(0, 0);
     dup2(output[1], STDOUT_FILENO), dup2(output[1], STDERR_FILENO), dup2(used_device, DEVICE_FD);
     exit(run_program(plan));
   }
+  /* Both processes set the group, so that it exists whichever runs first. */
+  setpgid(run, run);
   close(output[1]);
   int ended = read_output(output[0], text, sizeof text);
   if (!ended) kill(-run, SIGKILL);
-  waitpid(run, &status, 0);
+  if (waitpid(run, &status, 0) != run) perror("endings: waitpid"), exit(2);
   status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
   int has_output = plan.ending == FATAL_SIGNAL || (strstr(text, BUFFERED_LINE) && strstr(text, HANDLER_LINE));
   const char *fault = !ended ? "hung" : status != plan.status ? "has the wrong status" : has_output ? NULL : "lost output";
@@ -82,7 +91,7 @@ int main(int argc, char **argv) {
   totals = mmap(NULL, sizeof *totals, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (totals == MAP_FAILED) return perror("endings"), 2;
   for (int job = 0; job < jobs; job++)
-    if (fork() == 0) {
+    if (checked_fork() == 0) {
       for (int index; (index = totals->next++) < count;) run_seed(make_plan(first + index, start_ms));
       _exit(0);
     }
