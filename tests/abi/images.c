@@ -92,7 +92,8 @@ static void lay_out(int compiler) {
       ".entry acc_kernel (.param .u64 a)\n"
       ".entry omp_kernel (.param .u64 a, .param .u64 b, .param .u64 c)\n"
       ".entry asking_kernel (.param .u64 a, .param .u64 b, .param .u64 c)\n"
-      ".global .u32 declared[3];\n",
+      ".global .u32 declared[3];\n"
+      ".shared .u64 __nvptx_stacks[32];\n",
       compiler == 12 ? ".global .u32 __gomp_device_num[1];\n"
                      : ".global .u32 __gomp_additional_icvs[4];\n"
                        ".global .u64 __gomp_rev_offload_var[1];\n"
