@@ -513,8 +513,8 @@ offmap_status offmap_device_config(offmap_device device, struct offmap_config *c
 // Blocks: in the driver. Runs deferred callbacks.
 offmap_status offmap_device_stats(offmap_device device, struct offmap_stats *stats);
 
-// Gives the size of the device's memory, and the bytes that the driver has free or the pool holds
-// for no live map. Either output may be null.
+// Gives the size of the device's memory, and that of the largest map which it has room for. That
+// counts the cache, respects the memory limit and leaves out spilling. Either output may be null.
 //
 // Blocks: in the driver. Runs deferred callbacks.
 offmap_status offmap_device_memory(offmap_device device, uint64_t *total, uint64_t *available);
@@ -530,7 +530,7 @@ offmap_status offmap_device_synchronize(offmap_device device);
 offmap_status offmap_device_collect(offmap_device device);
 
 // Gives cached memory back to the driver until at most `keep` bytes are left, as far as whole
-// segments allow.
+// segments allow. Pinned host memory is trimmed likewise.
 //
 // Blocks: for the device. Runs deferred callbacks.
 offmap_status offmap_device_trim(offmap_device device, uint64_t keep);

@@ -56,6 +56,10 @@ impl Place {
             return Ok(());
         };
         let size = allocator.shard_of_map(id).live(id)?.size;
+        self.check_within(size, len)
+    }
+
+    fn check_within(self, size: u64, len: usize) -> Result<()> {
         let (offset, len) = (self.offset, len as u64);
         match offset.checked_add(len) {
             Some(end) if end <= size => Ok(()),
@@ -150,13 +154,13 @@ impl<'a> Operation<'a> {
     /// Names a map that the work reads, and returns its address. The work is ordered after the
     /// map's last write on any stream.
     pub fn read(&mut self, map: MapId) -> Result<DevicePtr> {
-        self.pin(map, false, false)
+        self.name(map.into(), 0, false)
     }
 
     /// Names a map that the work may write, and returns its address. The work is ordered after all
     /// the map's uses on any stream.
     pub fn write(&mut self, map: MapId) -> Result<DevicePtr> {
-        self.pin(map, true, false)
+        self.name(map.into(), 0, true)
     }
 
     /// Orders the work after a ticket of any stream of this device. The host does not wait.
@@ -180,7 +184,8 @@ impl<'a> Operation<'a> {
         self.label = Some(label);
     }
 
-    /// Keeps a value until the work has completed. If the work is abandoned, the value is leaked.
+    /// Keeps a value until the work has completed, and then drops it on any thread. If the work is
+    /// abandoned, the value is leaked.
     pub fn keep(&mut self, value: impl Send + 'static) {
         self.keep_staging(value, 0);
     }
@@ -212,27 +217,44 @@ impl<'a> Operation<'a> {
             .call(|backend| call(backend, self.timeline.raw))
     }
 
-    /// The address of a place whose bounds have been checked, for one of offmap's own copies.
+    /// Names `len` bytes that the caller's own work uses, and returns their address.
+    pub(crate) fn name(&mut self, place: Place, len: usize, writes: bool) -> Result<DevicePtr> {
+        self.pin(place, len, writes, false)
+    }
+
+    /// The address of `len` bytes at a place, for one of offmap's own copies.
     ///
     /// Safe code can start copies of one map from several threads. So each claims the map until its
     /// operation ends, and the next is ordered after it. Other threads wait for the claim, so the
     /// operation must do no more than submit the copy.
-    pub(crate) fn resolve(&mut self, place: Place, writes: bool) -> Result<DevicePtr> {
-        let base = place.map.map_or(Ok(0), |id| self.pin(id, writes, true))?;
-        Ok(base + place.offset)
+    pub(crate) fn resolve(&mut self, place: Place, len: usize, writes: bool) -> Result<DevicePtr> {
+        self.pin(place, len, writes, true)
     }
 
     /// [Resolves](Self::resolve) a copy's destination and source. All threads claim two maps in the
     /// same order, so none can wait for another in a circle.
-    pub(crate) fn resolve_both(&mut self, to: Place, from: Place) -> Result<[DevicePtr; 2]> {
+    pub(crate) fn resolve_both(
+        &mut self,
+        to: Place,
+        from: Place,
+        len: usize,
+    ) -> Result<[DevicePtr; 2]> {
         if to.map.map(MapId::to_bits) <= from.map.map(MapId::to_bits) {
-            return Ok([self.resolve(to, true)?, self.resolve(from, false)?]);
+            return Ok([
+                self.resolve(to, len, true)?,
+                self.resolve(from, len, false)?,
+            ]);
         }
-        let from = self.resolve(from, false)?;
-        Ok([self.resolve(to, true)?, from])
+        let from = self.resolve(from, len, false)?;
+        Ok([self.resolve(to, len, true)?, from])
     }
 
-    fn pin(&mut self, id: MapId, writes: bool, claims: bool) -> Result<DevicePtr> {
+    /// The bounds are checked against the very record that is held, because an id may also be that of
+    /// another device's map.
+    fn pin(&mut self, place: Place, len: usize, writes: bool, claims: bool) -> Result<DevicePtr> {
+        let Some(id) = place.map else {
+            return Ok(place.offset);
+        };
         let is_claimed = claims && !self.maps.iter().any(|named| named.id == id);
         let mut waiter = self.collector.streams.deadline.waiter();
         let mut shard = self.collector.allocator.shard_of_map(id);
@@ -242,6 +264,7 @@ impl<'a> Operation<'a> {
             shard = self.collector.allocator.shard_of_map(id);
         }
         let record = shard.live(id)?;
+        place.check_within(record.size, len)?;
         record.pins += 1;
         record.copying |= is_claimed;
         self.maps.push(NamedMap {
@@ -249,7 +272,7 @@ impl<'a> Operation<'a> {
             writes,
             is_claimed,
         });
-        let address = record.block.address;
+        let address = record.block.address + place.offset;
         let uses = if writes { &record.uses[..] } else { &[] };
         // A stream's last use comes no earlier than its last write, so one wait covers both.
         let is_uncovered = |write: &&Ticket| !uses.iter().any(|last| last.is_on(&write.timeline));
@@ -272,6 +295,7 @@ impl<'a> Operation<'a> {
         }
         for kept in self.kept.drain(..) {
             self.timeline.keep(number, kept);
+            self.collector.worker.start_decay();
         }
         for named in self.maps.drain(..) {
             let id = named.id;

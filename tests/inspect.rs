@@ -7,8 +7,8 @@ mod support;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use offmap::{BlockState, Buffer, Error, FiniPolicy, PinnedBuffer};
-use support::{KIB, MIB, Random, host, stall};
+use offmap::{BlockState, Buffer, Config, Error, FiniPolicy, PinnedBuffer};
+use support::{GIB, KIB, MIB, Random, Stepped, host, stall};
 
 #[test]
 fn a_snapshot_agrees_with_the_accounts() {
@@ -90,6 +90,23 @@ fn try_new_waits_for_no_kernel() {
     drop(stalled);
     busy.synchronize().unwrap();
     Buffer::<u8>::try_new(&other, 60 << 20).unwrap();
+}
+
+/// A GPU's free would wait for the work of the open operation, which has no ticket yet.
+#[test]
+fn try_alloc_frees_nothing_while_work_is_being_submitted() {
+    for wanted in [400 * MIB, 1000 * MIB] {
+        let backend = Stepped::new(GIB);
+        let device = backend.open(Config::default());
+        let [busy, other] = [(); 2].map(|()| device.create_stream().unwrap());
+        device.release(device.alloc(120 * MIB).unwrap().id).unwrap();
+        let operation = busy.begin().unwrap();
+        let first = other.try_alloc(wanted);
+        assert_eq!(backend.counts().frees, 0);
+        drop(operation);
+        busy.synchronize().unwrap();
+        first.or_else(|_| other.try_alloc(wanted)).unwrap();
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@
 
 mod support;
 
-use offmap::{Buffer, Error, FiniPolicy, PinnedBuffer};
+use offmap::{Buffer, Error, FiniPolicy, MapId, PinnedBuffer};
 use support::{MIB, host, lazy_host, stall};
 
 #[test]
@@ -119,6 +119,48 @@ fn bad_arguments_are_refused() {
         assert!(matches!(result, Err(Error::InvalidArgument(_))), "{index}");
     }
     assert!(PinnedBuffer::<u8>::zeroed(&device, isize::MAX as usize).is_err());
+}
+
+/// Each device numbers its maps from another start, so an id can also be that of another device's map.
+#[test]
+fn a_buffer_of_another_device_cannot_reach_beyond_the_map_that_has_its_id() {
+    let generation = |id: MapId| (id.to_bits() >> 32) as u32;
+    let other = host(MIB).create_stream().unwrap();
+    let mut foreign = Buffer::<u8>::new(&other, 4096).unwrap();
+    let stream = std::iter::repeat_with(|| host(MIB))
+        .find(|device| {
+            let start = generation(device.alloc(0).unwrap().id);
+            (1..1 << 18).contains(&generation(foreign.id()).wrapping_sub(start))
+        })
+        .map(|device| device.create_stream().unwrap())
+        .unwrap();
+    loop {
+        match stream.alloc(1).unwrap().id {
+            id if id == foreign.id() => break,
+            id => stream.device().release(id).unwrap(),
+        }
+    }
+
+    let mut pinned = PinnedBuffer::<u8>::zeroed(stream.device(), 4096).unwrap();
+    let read = stream.begin().unwrap().input(&foreign).map(drop);
+    let written = stream.begin().unwrap().output(&mut foreign).map(drop);
+    for result in [
+        pinned.upload_to(&stream, &mut foreign).map(drop),
+        pinned.download_from(&stream, &foreign).map(drop),
+        read,
+        written,
+    ] {
+        assert!(matches!(result, Err(Error::OutOfBounds { .. })));
+    }
+}
+
+#[test]
+fn a_small_buffer_does_not_hold_on_to_the_memory_of_a_large_one() {
+    let device = host(MIB);
+    drop(PinnedBuffer::<u8>::zeroed(&device, 20 << 20).unwrap());
+    let _small = PinnedBuffer::<u8>::zeroed(&device, 100).unwrap();
+    device.trim(0).unwrap();
+    assert!(device.stats().staging_bytes <= 4 * MIB);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use offmap::backend::host::Host;
 use offmap::backend::{Backend, RawEvent, RawStream};
-use offmap::{Config, Device, Error, FiniPolicy, Map, MemoryLimit, Result, Stream};
+use offmap::{Config, Device, Error, FiniPolicy, Map, MemoryLimit, PinnedBuffer, Result, Stream};
 use support::{GIB, KIB, MIB, Random, Stepped, config, contents, eventually};
 
 fn limited(limit: u64, spill: u64) -> Config {
@@ -104,6 +104,7 @@ fn resident_maps_never_spill_and_have_the_room_that_was_kept_for_them() {
 /// How many more allocations one kind of memory grants, and how many it has outstanding.
 struct Supply {
     grants_left: AtomicI64,
+    most_at_once: AtomicI64,
     outstanding: AtomicI64,
 }
 
@@ -111,12 +112,14 @@ impl Supply {
     fn new(grants: i64) -> Arc<Self> {
         Arc::new(Self {
             grants_left: grants.into(),
+            most_at_once: i64::MAX.into(),
             outstanding: 0.into(),
         })
     }
 
     fn grants(&self) -> bool {
-        let grants = self.grants_left.fetch_sub(1, SeqCst) > 0;
+        let grants = self.grants_left.fetch_sub(1, SeqCst) > 0
+            && self.outstanding.load(SeqCst) < self.most_at_once.load(SeqCst);
         self.outstanding.fetch_add(grants.into(), SeqCst);
         grants
     }
@@ -273,7 +276,7 @@ fn sweep(run_with: impl Fn(i64) -> usize) {
 
 #[test]
 fn running_out_of_device_memory_at_each_allocation_loses_and_leaks_nothing() {
-    sweep(|grants| run(Config::default(), grants, i64::MAX));
+    sweep(|grants| run(config(|_| {}), grants, i64::MAX));
 }
 
 #[test]
@@ -285,6 +288,31 @@ fn reaching_the_limit_at_each_allocation_loses_and_leaks_nothing() {
 #[test]
 fn running_out_of_host_memory_at_each_allocation_loses_and_leaks_nothing() {
     sweep(|grants| run(limited(6 * MIB, GIB), i64::MAX, grants));
+}
+
+#[test]
+fn pinned_memory_that_is_cached_makes_room_for_a_larger_buffer() {
+    let host = Supply::new(i64::MAX);
+    host.most_at_once.store(1, SeqCst);
+    let backend = Scarce {
+        inner: Host::new(GIB),
+        device: Supply::new(0),
+        host: host.clone(),
+    };
+    let device = Device::new(backend, config(|_| {})).unwrap();
+    drop(PinnedBuffer::<u8>::zeroed(&device, 10 << 20).unwrap());
+    let _larger = PinnedBuffer::<u8>::zeroed(&device, 12 << 20).unwrap();
+    assert_eq!(host.outstanding.load(SeqCst), 1);
+    assert!(PinnedBuffer::<u8>::zeroed(&device, 1).is_err());
+}
+
+#[test]
+fn an_allocation_that_may_not_spill_does_not_blame_the_host() {
+    let device = Device::new(Host::new(GIB), limited(10 * MIB, GIB)).unwrap();
+    let stream = device.create_stream().unwrap();
+    let error = stream.try_alloc(20 * MIB).unwrap_err().to_string();
+    assert!(error.ends_with("that may wait and spill"), "{error}");
+    stream.alloc(20 * MIB).unwrap();
 }
 
 #[test]

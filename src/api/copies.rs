@@ -108,7 +108,7 @@ impl Stream {
                 .map(|()| false);
         }
         let mut operation = self.begin()?;
-        let to = operation.resolve(to, true)?;
+        let to = operation.resolve(to, len, true)?;
         self.transfers().uploaded.fetch_add(len as u64, Relaxed);
         // SAFETY: by this function's contract, and the operation holds the map.
         operation.call(|backend, on| unsafe { backend.upload(on, to, from, len) })?;
@@ -134,7 +134,7 @@ impl Stream {
         }
         if self.is_pinned(to)? {
             let mut operation = self.begin()?;
-            let from = operation.resolve(from, false)?;
+            let from = operation.resolve(from, len, false)?;
             transfers.downloaded.fetch_add(len as u64, Relaxed);
             // SAFETY: by this function's contract, and the operation holds the map.
             operation.call(|backend, on| unsafe { backend.download(on, to, from, len) })?;
@@ -147,10 +147,8 @@ impl Stream {
     /// Submits a copy of `len` bytes within the device. The two ranges must not overlap.
     pub fn copy(&self, to: impl Into<Place>, from: impl Into<Place>, len: usize) -> Result<()> {
         let (to, from) = (to.into(), from.into());
-        to.check(&self.inner().allocator, len)?;
-        from.check(&self.inner().allocator, len)?;
         let mut operation = self.begin()?;
-        let [to, from] = operation.resolve_both(to, from)?;
+        let [to, from] = operation.resolve_both(to, from, len)?;
         if len == 0 || to == from {
             return Ok(());
         }
@@ -165,10 +163,8 @@ impl Stream {
 
     /// Submits the setting of `len` bytes to `value`.
     pub fn fill(&self, to: impl Into<Place>, value: u8, len: usize) -> Result<()> {
-        let to = to.into();
-        to.check(&self.inner().allocator, len)?;
         let mut operation = self.begin()?;
-        let to = operation.resolve(to, true)?;
+        let to = operation.resolve(to.into(), len, true)?;
         if len == 0 {
             return Ok(());
         }

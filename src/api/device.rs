@@ -211,7 +211,8 @@ impl Device {
     }
 
     /// Gives cached memory back to the driver until at most `keep` bytes are left, as far as whole
-    /// segments allow. Unused staging memory is trimmed likewise. Where the driver's free waits for the device, so does this.
+    /// segments allow. Where the driver's free waits for the device, so does this. Pinned host memory
+    /// is trimmed likewise, after a wait for the copies that use it if they hold more than `keep`.
     pub fn trim(&self, keep: u64) -> Result<()> {
         self.inner().collector.trim(keep)
     }

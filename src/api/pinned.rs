@@ -87,11 +87,7 @@ impl<T: Pod> PinnedBuffer<T> {
             inner.collector.collect()?;
             chunk = staging.take(bytes);
         }
-        let grow = || {
-            let _open = inner.streams.submissions.enter()?;
-            staging.grow(&inner.streams.guarded, bytes)
-        };
-        let chunk = chunk.map_or_else(grow, Ok)?;
+        let chunk = chunk.map_or_else(|| inner.allocator.grow_staging(bytes), Ok)?;
         if !chunk.as_ptr().cast::<T>().is_aligned() {
             let message = "the back end's pinned memory is not aligned for this type";
             return Err(Error::Unavailable(message.into()));
@@ -172,9 +168,9 @@ impl<T: Pod> PinnedBuffer<T> {
         let (host, bytes) = (self.chunk.as_ptr(), self.len * size_of::<T>());
         let mut operation = stream.begin()?;
         earlier.iter().try_for_each(|copy| operation.after(copy))?;
+        let address = operation.resolve(place, bytes, is_upload)?;
         operation.keep(self.chunk.clone());
-        let address = operation.resolve(place, is_upload)?;
-        // SAFETY: the operation keeps the chunk and holds the map, and the view has `bytes` bytes.
+        // SAFETY: the operation keeps the chunk and holds the map, and the bounds were checked.
         // The copy follows those that conflict with it, and the host waits for its ticket.
         let result = operation.call(|backend, on| unsafe {
             match is_upload {

@@ -105,11 +105,7 @@ impl<'a, T: Pod> View<'a, T> {
     }
 
     pub(super) fn place(&self) -> Place {
-        Place::at(self.map, self.offset())
-    }
-
-    fn offset(&self) -> u64 {
-        (self.start * size_of::<T>()) as u64
+        Place::at(self.map, (self.start * size_of::<T>()) as u64)
     }
 
     fn bytes(&self) -> usize {
@@ -210,7 +206,10 @@ impl<T> Address<T> {
 impl<'a> Operation<'a> {
     /// Names a view that the work only [reads](Self::read).
     pub fn input_view<T: Pod>(&mut self, view: View<'a, T>) -> Result<Address<T>> {
-        Ok(Address(self.read(view.map)? + view.offset(), PhantomData))
+        Ok(Address(
+            self.name(view.place(), view.bytes(), false)?,
+            PhantomData,
+        ))
     }
 
     /// Names a view that the work [writes](Self::write), and may also read.
@@ -231,7 +230,10 @@ impl<'a> Operation<'a> {
     /// # Ok::<(), offmap::Error>(())
     /// ```
     pub fn output_view<T: Pod>(&mut self, ViewMut(view): ViewMut<'a, T>) -> Result<Address<T>> {
-        Ok(Address(self.write(view.map)? + view.offset(), PhantomData))
+        Ok(Address(
+            self.name(view.place(), view.bytes(), true)?,
+            PhantomData,
+        ))
     }
 }
 

@@ -10,6 +10,7 @@
 use std::time::{Duration, Instant};
 
 use super::collector::{Collector, Sweep};
+use super::request::Request;
 use super::shortage;
 use crate::error::Result;
 use crate::hal::ALIGNMENT;
@@ -35,26 +36,6 @@ const OTHERS_POLL: Duration = Duration::from_millis(5);
 const SAME_SHORTAGE: Duration = Duration::from_millis(100);
 /// Growing the pool may cost this many polls of streams, on average.
 const POLLS_PER_GROWTH: usize = 16;
-
-/// What an allocation asks for.
-#[derive(Clone, Copy)]
-pub(crate) struct Request {
-    pub bytes: u64,
-    /// What the map is for, if it must not spill.
-    pub resident_for: Option<&'static str>,
-    pub may_wait: bool,
-}
-
-impl Request {
-    /// An ordinary request of the program's.
-    pub fn new(bytes: u64) -> Self {
-        Self {
-            bytes,
-            resident_for: None,
-            may_wait: true,
-        }
-    }
-}
 
 impl Collector {
     /// Allocates a map that no earlier work uses.
@@ -85,14 +66,7 @@ impl Collector {
             },
             None => None,
         };
-        found.ok_or_else(|| {
-            shortage::error(
-                &self.allocator,
-                &self.name,
-                request.bytes,
-                request.resident_for,
-            )
-        })
+        found.ok_or_else(|| shortage::error(&self.allocator, &self.name, request))
     }
 
     #[cold]
@@ -111,8 +85,10 @@ impl Collector {
         let mut found = self.collect_or_grow(device, size, request.may_wait)?;
         if found.is_none() && request.may_wait {
             found = self.wait_for_room(device, size)?;
-        } else if found.is_none() && pools.device.idle() > 0 && self.streams.can_free()? {
-            self.allocator.free_idle(&pools.device, u64::MAX)?;
+        } else if found.is_none()
+            && pools.device.idle() > 0
+            && self.allocator.try_free_idle(&pools.device, u64::MAX)?
+        {
             found = self.grow(device, size)?;
         }
         if found.is_some() || !request.may_wait {
@@ -217,10 +193,10 @@ impl Collector {
             return Ok(());
         }
         let wanted = (pools.over_budget_after(size)).max(idle.saturating_sub(pools.cache_limit()));
-        match wanted > 0 && self.streams.can_free()? {
-            true => self.allocator.free_idle(&pools.device, wanted),
-            false => Ok(()),
+        if wanted > 0 {
+            self.allocator.try_free_idle(&pools.device, wanted)?;
         }
+        Ok(())
     }
 
     fn grow(&self, tier: Tier, size: u64) -> Result<Option<Block>> {

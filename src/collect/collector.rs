@@ -21,7 +21,7 @@ pub(crate) struct Collector {
     pub streams: Arc<Streams>,
     pub allocator: Arc<Allocator>,
     pub callbacks: Callbacks,
-    pub worker: Worker,
+    pub worker: Arc<Worker>,
     /// What messages call the device.
     pub(super) name: String,
     /// The bytes that the pool may grow by before the streams are polled again.
@@ -88,6 +88,14 @@ impl Collector {
     /// are cached. Host memory is trimmed to the same figure.
     pub fn trim(&self, keep: u64) -> Result<()> {
         self.collect()?;
+        let staging = &self.allocator.staging.segments;
+        if staging.reserved().saturating_sub(staging.cached()) > keep {
+            // Unfinished copies may be all that holds this memory.
+            let last_copy = |t: &Arc<Timeline>| t.pending.last_kept().map(|n| t.ticket(n));
+            let copies: Vec<_> = self.streams.active().iter().filter_map(last_copy).collect();
+            self.streams.wait_for(&copies)?;
+            self.collect()?;
+        }
         let all = self.allocator.all_segments();
         if all
             .iter()

@@ -5,8 +5,9 @@
 mod alloc;
 mod callbacks;
 mod collector;
+mod request;
 mod shortage;
 mod worker;
 
-pub(crate) use self::alloc::Request;
 pub(crate) use self::collector::Collector;
+pub(crate) use self::request::Request;

@@ -2,18 +2,15 @@
 
 use std::io::Write;
 
+use super::request::Request;
 use crate::config::parse::Size;
 use crate::error::Error;
 use crate::memory::{Allocator, Pools};
 
-/// The error for a request of `requested` bytes that could not be met on the device called `name`.
+/// The error for a request that could not be met on the device called `name`.
 #[cold]
-pub(super) fn error(
-    allocator: &Allocator,
-    name: &str,
-    requested: u64,
-    resident_for: Option<&str>,
-) -> Error {
+pub(super) fn error(allocator: &Allocator, name: &str, request: Request) -> Error {
+    let (requested, resident_for) = (request.bytes, request.resident_for);
     let Pools {
         device,
         spill,
@@ -56,7 +53,9 @@ pub(super) fn error(
             Size(limits.spill)
         );
     }
-    if resident_for.is_none() && guarded.backend.kernels_reach_staging() {
+    if !request.may_wait {
+        remedies.push("use an allocation that may wait and spill".into());
+    } else if resident_for.is_none() && guarded.backend.kernels_reach_staging() {
         let enough = spill.pinned().saturating_add(requested);
         remedies.push(match enough <= limits.spill {
             true => "free some of the host's memory, which has run out too".into(),

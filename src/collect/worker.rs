@@ -56,10 +56,10 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn new(allocator: Arc<Allocator>, cache_timeout: Option<Duration>) -> Self {
+    pub fn new(allocator: Arc<Allocator>, cache_timeout: Option<Duration>) -> Arc<Self> {
         let period =
             |timeout: Duration| (timeout / TICKS_PER_TIMEOUT).clamp(TRIM_PERIOD, MAX_TICK_PERIOD);
-        Self {
+        let worker = Arc::new(Self {
             running: Mutex::default(),
             shared: Arc::new(Shared {
                 allocator,
@@ -68,7 +68,11 @@ impl Worker {
                 is_decaying: AtomicBool::new(false),
                 tick_period: cache_timeout.map(period),
             }),
-        }
+        });
+        let weak = Arc::downgrade(&worker);
+        let start_decay = move || drop(weak.upgrade().inspect(|worker| worker.start_decay()));
+        (worker.shared.allocator.staging.on_idle).get_or_init(|| Box::new(start_decay));
+        worker
     }
 
     pub fn notify(&self, ticket: Ticket, callback: Callback) -> Result<()> {
@@ -215,7 +219,7 @@ fn tick(allocator: &Allocator) -> bool {
     let streams = &allocator.streams;
     // Completed copies still hold their staging memory.
     for timeline in streams.active().iter().filter(|t| !t.pending.is_empty()) {
-        let _ = timeline.refresh(&streams.guarded);
+        let _ = timeline.refresh_and_record_if_needed(&streams.guarded);
         timeline.drop_kept();
     }
     // The next tick tries again after any error but a fault.

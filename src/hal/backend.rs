@@ -120,7 +120,8 @@ pub unsafe trait Backend: Send + Sync + 'static {
         Ok(false)
     }
 
-    /// Whether the stream is idle. A back end that cannot tell answers `None`.
+    /// Whether the stream is idle. A back end that cannot tell answers `None`. If its frees
+    /// [wait](Self::free_waits), an adopted or exposed stream may then keep the cache from decaying.
     unsafe fn stream_idle(&self, _stream: RawStream) -> Result<Option<bool>> {
         Ok(None)
     }

@@ -3,7 +3,7 @@
 use super::batches::Batches;
 use super::maps::{Map, MapId, SHARDS, Shard, shard_of};
 use super::pools::Pools;
-use super::staging::Staging;
+use super::staging::{Chunk, Staging};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::hal::DevicePtr;
@@ -117,6 +117,22 @@ impl Allocator {
             self.pools.of(&block).sub_live(&block);
             self.batches.add(block, &self.streams, &self.pools);
             Error::InvalidArgument("too many live maps: the limit is 2^28".into())
+        })
+    }
+
+    /// Pins more host memory for a chunk. If the host has no more, what is cached of it goes back first,
+    /// unless that would wait for the device.
+    pub fn grow_staging(&self, len: usize) -> Result<Chunk> {
+        let grow = || {
+            let _open = self.streams.submissions.enter()?;
+            self.staging.grow(&self.streams.guarded, len)
+        };
+        grow().or_else(|refusal| {
+            let mut has_freed = false;
+            for segments in [&self.staging.segments, &self.pools.spill] {
+                has_freed |= segments.idle() > 0 && self.try_free_idle(segments, u64::MAX)?;
+            }
+            if has_freed { grow() } else { Err(refusal) }
         })
     }
 

@@ -149,7 +149,7 @@ impl Segments {
         block_size: u64,
         limit: u64,
     ) -> Result<Option<Block>> {
-        let claim = |claimed: u64| Some(claimed + size).filter(|sum| *sum <= limit);
+        let claim = |claimed: u64| claimed.checked_add(size).filter(|sum| *sum <= limit);
         if self.claimed.fetch_update(Relaxed, Relaxed, claim).is_err() {
             return Ok(None);
         }

@@ -1,5 +1,7 @@
 //! The pinned host memory that copies of pageable memory go through.
 
+use std::sync::OnceLock;
+
 use super::segments::{Segments, Source};
 use crate::error::{Error, Result};
 use crate::hal::ALIGNMENT;
@@ -9,9 +11,13 @@ use crate::track::GuardedBackend;
 
 /// Pinning costs about a millisecond per MiB, so segments start small and double.
 const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 256 << 10..=4 << 20;
+/// A larger chunk has a segment to itself, so that no small one can keep that from going back.
+const LARGEST_SHARING: u64 = 8 << 20;
 
 pub(crate) struct Staging {
     pub segments: Segments,
+    /// Called when a chunk has been dropped and some segment holds none.
+    pub on_idle: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 /// Staging memory, which goes back to the pool when dropped. An operation that uses it keeps it.
@@ -29,8 +35,12 @@ impl Chunk {
 
 impl Drop for Chunk {
     fn drop(&mut self) {
+        let Staging { segments, on_idle } = &*self.staging;
         if let Some(block) = self.block.take() {
-            self.staging.segments.with_pool(|pool| pool.free(block));
+            segments.with_pool(|pool| pool.free(block));
+        }
+        if let Some(on_idle) = on_idle.get().filter(|_| segments.idle() > 0) {
+            on_idle();
         }
     }
 }
@@ -43,19 +53,26 @@ impl Default for Staging {
     fn default() -> Self {
         Self {
             segments: Segments::new(Source::Staging, ALIGNMENT),
+            on_idle: OnceLock::new(),
         }
     }
 }
 
 impl Staging {
     pub fn take(self: &Arc<Self>, len: usize) -> Option<Chunk> {
-        let block = (self.segments).take(|pool| pool.alloc_anywhere(block_size(len)))?;
+        let block = self.segments.take(|pool| match block_size(len) {
+            size @ ..=LARGEST_SHARING => pool.alloc_anywhere(size),
+            size => pool.alloc(size, u64::MAX),
+        })?;
         Some(self.chunk(block, len))
     }
 
-    pub fn grow(self: &Arc<Self>, guarded: &GuardedBackend, len: usize) -> Result<Chunk> {
+    pub(super) fn grow(self: &Arc<Self>, guarded: &GuardedBackend, len: usize) -> Result<Chunk> {
         let usual = (self.segments.reserved()).clamp(*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end());
-        let segment = (Kind::Small, usual.max(block_size(len)));
+        let segment = match block_size(len) {
+            size @ ..=LARGEST_SHARING => (Kind::Small, usual.max(size)),
+            size => (Kind::Single, size),
+        };
         let block = (self.segments).grow(guarded, segment, block_size(len), u64::MAX)?;
         let refused = || Error::Unavailable("the host has no memory to pin".into());
         Ok(self.chunk(block.ok_or_else(refused)?, len))

@@ -34,6 +34,12 @@ impl Allocator {
         (self.streams.guarded).call(|backend| segments.free_idle(backend, wanted))
     }
 
+    /// Like [`free_idle`](Self::free_idle), unless that would wait for the device. Returns whether it
+    /// went ahead.
+    pub fn try_free_idle(&self, segments: &Segments, wanted: u64) -> Result<bool> {
+        self.free_if_idle(|backend| segments.free_idle(backend, wanted))
+    }
+
     /// Gives back what is over the cache limit, as far as that is possible without waiting. Returns
     /// whether nothing is left that waiting would let it give back.
     pub fn trim_to_limit(&self) -> Result<bool> {
@@ -41,7 +47,7 @@ impl Allocator {
         self.reclaim()?;
         let over = device.idle().saturating_sub(self.pools.cache_limit());
         if over > 0 {
-            self.free_if_idle(|backend| device.free_idle(backend, over))?;
+            self.try_free_idle(device, over)?;
         }
         Ok(!self.pools.is_over_limit())
     }
@@ -49,7 +55,9 @@ impl Allocator {
     /// Whether any memory is unused, or may become so with no further call of the program's.
     pub fn may_decay(&self) -> bool {
         let [device, spill, staging] = self.all_segments();
-        device.unused() + spill.unused() + staging.reserved() > 0
+        // The lock orders this against a thread that is dropping a chunk.
+        device.unused() + spill.unused() + staging.with_pool(|pool| pool.idle_bytes) > 0
+            || (self.streams.active().iter()).any(|timeline| timeline.pending.last_kept().is_some())
     }
 
     /// Ages the idle segments, and gives back those that are due.

@@ -50,6 +50,11 @@ impl PendingWork {
         });
     }
 
+    /// The latest ticket that keeps a value.
+    pub fn last_kept(&self) -> Option<u64> {
+        self.queues.lock().kept.back().map(|(number, _)| *number)
+    }
+
     /// The oldest ticket that keeps a value, if the values hold more than `limit` bytes.
     pub fn oldest_kept_over(&self, limit: usize) -> Option<u64> {
         let queues = self.queues.lock();

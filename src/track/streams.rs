@@ -117,7 +117,9 @@ impl Streams {
             return Ok(true);
         }
         for ticket in self.tickets_for_all_work() {
-            ticket.timeline.refresh(&self.guarded)?;
+            ticket
+                .timeline
+                .refresh_and_record_if_needed(&self.guarded)?;
             if !ticket.is_known_complete() {
                 return Ok(false);
             }

@@ -477,6 +477,18 @@ impl Timeline {
         self.record_event(guarded, self.latest())
     }
 
+    /// Like [`refresh_and_record`](Self::refresh_and_record), but records an event only where nothing
+    /// else could ever show that the stream is idle, and only one at a time.
+    pub fn refresh_and_record_if_needed(&self, guarded: &GuardedBackend) -> Result<()> {
+        self.refresh(guarded)?;
+        let has_no_event = self.has_completed(self.covered.load(Ordering::Acquire));
+        if !self.is_idle() && has_no_event && self.query_idle(guarded)?.is_none() {
+            self.record_event(guarded, self.latest())?;
+            self.refresh(guarded)?;
+        }
+        Ok(())
+    }
+
     /// Covers all work so far with an event, and never touches the raw stream again.
     pub fn detach(&self, guarded: &GuardedBackend) {
         let last = self.final_ticket();

@@ -105,10 +105,7 @@ impl Transfers {
                 timeline.wait(&streams.guarded, oldest, &mut streams.deadline.waiter())?;
                 timeline.drop_kept();
             } else {
-                let _open = streams.submissions.enter()?;
-                let chunk = staging.grow(&streams.guarded, len);
-                on.collector.worker.start_decay();
-                return chunk;
+                return on.collector.allocator.grow_staging(len);
             }
         }
     }
@@ -127,7 +124,7 @@ impl Transfers {
     ) -> Result<()> {
         let submit = |source: *const u8, owner: Box<dyn Send>, at, len, staged| {
             let mut operation = Operation::begin(on)?;
-            let to = operation.resolve(to.add(at), true)?;
+            let to = operation.resolve(to.add(at), len, true)?;
             operation.keep_staging(owner, staged);
             self.uploaded.fetch_add(len as u64, Relaxed);
             // SAFETY: the operation keeps the source, and holds the map or the caller vouches for
@@ -176,7 +173,7 @@ impl Transfers {
         for (at, len) in parts {
             let chunk = Arc::new(self.chunk(on, len, false)?);
             let mut operation = Operation::begin(on)?;
-            let from = operation.resolve(from.add(at), false)?;
+            let from = operation.resolve(from.add(at), len, false)?;
             operation.keep(chunk.clone());
             let to = chunk.as_ptr();
             // SAFETY: the operation keeps the chunk, and holds the map or the place's maker vouches

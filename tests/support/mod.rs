@@ -18,21 +18,22 @@ pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
 
-/// The default settings, changed by `edit`.
+/// The default settings, changed by `edit`. The cache outlasts the test, however slow the machine is.
 pub fn config(edit: impl FnOnce(&mut Config)) -> Config {
     let mut config = Config::default();
+    config.cache_timeout = Some(std::time::Duration::from_secs(3600));
     edit(&mut config);
     config
 }
 
 /// A host device that ignores the environment.
 pub fn host(capacity: u64) -> Device {
-    Device::new(Host::new(capacity), Config::default()).unwrap()
+    Device::new(Host::new(capacity), config(|_| {})).unwrap()
 }
 
 /// A host device whose work runs only when something waits or polls for it.
 pub fn lazy_host(capacity: u64) -> Device {
-    Device::new(Host::new(capacity).lazy(true), Config::default()).unwrap()
+    Device::new(Host::new(capacity).lazy(true), config(|_| {})).unwrap()
 }
 
 /// Keeps a kernel running until it is dropped.

@@ -231,8 +231,8 @@ pub unsafe extern "C" fn offmap_device_stats(
     })
 }
 
-/// Gives the size of the device's memory, and the bytes that the driver has free or the pool holds
-/// for no live map. Either output may be null.
+/// Gives the size of the device's memory, and that of the largest map which it has room for. That
+/// counts the cache, respects the memory limit and leaves out spilling. Either output may be null.
 ///
 /// Blocks: in the driver. Runs deferred callbacks.
 #[unsafe(no_mangle)]
@@ -268,7 +268,7 @@ pub extern "C" fn offmap_device_collect(device: offmap_device) -> offmap_status 
 }
 
 /// Gives cached memory back to the driver until at most `keep` bytes are left, as far as whole
-/// segments allow.
+/// segments allow. Pinned host memory is trimmed likewise.
 ///
 /// Blocks: for the device. Runs deferred callbacks.
 #[unsafe(no_mangle)]

@@ -62,6 +62,10 @@ pub extern "C" fn offmap_pinned_release(
         }
         match stream.begin() {
             Ok(mut operation) => operation.keep(held.buffer.clone()),
+            // Fini may still be draining, and a trim meanwhile would free what the copies use.
+            Err(Error::Closed) if !stream.ticket().is_known_complete() => {
+                std::mem::forget(held.buffer.clone());
+            }
             // The pool gives out nothing any more, and frees nothing that unfinished work may use.
             Err(Error::Closed | Error::Fault { .. }) => {}
             Err(error) => return Err(error.into()),

@@ -110,7 +110,7 @@ impl Cuda {
     /// # Safety
     ///
     /// The context stays valid until the device's fini has returned, and for as long as any of
-    /// its downloads exists or another thread is inside one of its calls.
+    /// its downloads or pinned buffers exists or another thread is inside one of its calls.
     pub unsafe fn from_context(context: *mut c_void) -> Result<Self> {
         if context.is_null() {
             return Err(Error::InvalidArgument("the CUDA context is null".into()));

@@ -118,7 +118,36 @@ static void a_forked_child_leaves_the_device_alone(void) {
   drain_held_work(&gate);
 }
 
+static void *drain(void *device) {
+  CHECK(fini(*(offmap_device *)device, OFFMAP_FINI_DRAIN, OFFMAP_FOREVER).abandoned == 0);
+  return NULL;
+}
+
+/* The host device unmaps what is trimmed, so the download would crash. */
+static void pinned_memory_that_is_released_during_fini_outlasts_its_copies(void) {
+  offmap_device device = host_device();
+  offmap_stream stream = new_stream(device, NULL);
+  offmap_pinned pinned;
+  offmap_map map, probe;
+  pthread_t finaliser;
+  void *host;
+  sem_t gate;
+  OK(offmap_stream_alloc(stream, MIB, &map, NULL));
+  OK(offmap_pinned_alloc(device, MIB, &pinned, &host));
+  hold(stream, 0, &gate);
+  OK(offmap_stream_download(stream, host, map, 0, MIB, OFFMAP_ASYNC));
+  CHECK(!pthread_create(&finaliser, NULL, drain, &device));
+  EVENTUALLY(offmap_map_alloc(device, 0, &probe, NULL) == OFFMAP_ERROR_CLOSED);
+  OK(offmap_pinned_release(stream, pinned));
+  OK(offmap_device_trim(device, 0));
+  sem_post(&gate);
+  pthread_join(finaliser, NULL);
+  OK(offmap_stream_close(stream));
+  OK(offmap_device_close(device));
+}
+
 int main(void) {
+  pinned_memory_that_is_released_during_fini_outlasts_its_copies();
   static sem_t gates[3];
   a_forked_child_leaves_the_device_alone();
   a_drain_completes_the_copies();

@@ -21,7 +21,10 @@ static void a_timed_wait_ends_with_the_work_or_without_it(void) {
 }
 
 static void pinned_memory_is_reused_only_after_its_copies(void) {
-  offmap_device device = host_device(), other = host_device();
+  offmap_config config = OFFMAP_INIT(offmap_config);
+  offmap_device device, other = host_device();
+  config.cache_timeout_ms = OFFMAP_FOREVER;
+  OK(offmap_device_open_host(256 * MIB, &config, &device));
   offmap_stream stream = new_stream(device, NULL), foreign = new_stream(other, NULL);
   offmap_pinned first, second, third;
   void *a, *b, *c;
