@@ -13,7 +13,7 @@ use crate::target::{Case, Target, Work, case};
 pub const TARGET: Target = Target {
     name: "cuda",
     backend: || Ok(Box::new(Cuda::new(0)?)),
-    device: || Device::new(Cuda::new(0)?, Config::default()),
+    device: |config| Device::new(Cuda::new(0)?, config),
     enqueue: Some(enqueue),
     cases: &[CASES, failures::CASES],
 };
@@ -64,7 +64,7 @@ fn a_missing_gpu_is_named(_: &Target) {
 fn no_context_is_left_current(target: &Target) {
     let open = target.device;
     let on_a_new_thread = move || {
-        let stream = open().unwrap().create_stream().unwrap();
+        let stream = open(Config::default()).unwrap().create_stream().unwrap();
         let buffer = Buffer::<u8>::zeroed(&stream, 1).unwrap();
         assert_eq!(buffer.to_vec(&stream).unwrap(), [0]);
         let mut current = 1;

@@ -13,7 +13,7 @@ use crate::{cuda, failures};
 pub const TARGET: Target = Target {
     name: "cust",
     backend: || Ok(Box::new(Cuda::from_cust(&context()?)?)),
-    device: || Device::new(Cuda::from_cust(&context()?)?, Config::default()),
+    device: |config| Device::new(Cuda::from_cust(&context()?)?, config),
     enqueue: Some(cuda::enqueue),
     cases: &[CASES, failures::CASES],
 };

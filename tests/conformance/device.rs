@@ -1,8 +1,10 @@
 //! What a `Device` promises, over each back end.
 
-use offmap::{Buffer, Device, Error, FiniPolicy, Stream};
+use std::time::{Duration, Instant};
 
-use crate::target::{Case, Target, case};
+use offmap::{Buffer, Device, Error, FiniPolicy, MemoryLimit, PinnedBuffer, Stream};
+
+use crate::target::{Case, PATIENCE, Target, case, settings};
 
 const LEN: usize = 16 << 10;
 
@@ -15,6 +17,9 @@ pub const CASES: &[Case] = &[
     case!(a_long_queue_needs_no_more_memory),
     case!(threads_share_a_device),
     case!(the_device_outlives_a_request_that_cannot_fit),
+    case!(pinned_copies_do_not_wait_and_can_be_awaited),
+    case!(a_trim_returns_the_pinned_memory_of_a_dropped_download),
+    case!(buffers_spill_beyond_the_limit_and_all_memory_decays),
     case!(fini_drains),
     case!(fini_abandons).alone(),
 ];
@@ -22,7 +27,7 @@ pub const CASES: &[Case] = &[
 /// A device and a stream that have done each kind of operation, for which a driver may first load
 /// code and wait for all streams.
 fn open(target: &Target) -> (Device, Stream) {
-    let device = (target.device)().unwrap();
+    let device = (target.device)(settings()).unwrap();
     let stream = device.create_stream().unwrap();
     let source = Buffer::from_slice(&stream, &[1_u32; LEN]).unwrap();
     let mut copy = Buffer::zeroed(&stream, LEN).unwrap();
@@ -137,6 +142,61 @@ fn the_device_outlives_a_request_that_cannot_fit(target: &Target) {
     let error = device.alloc(device.total_memory()).unwrap_err();
     assert!(matches!(error, Error::OutOfMemory { .. }), "{error}");
     assert_eq!(kept.to_vec(&stream).unwrap(), [4]);
+}
+
+fn pinned_copies_do_not_wait_and_can_be_awaited(target: &Target) {
+    let (device, stream) = open(target);
+    let mut buffer = Buffer::<u32>::zeroed(&stream, 2 * LEN).unwrap();
+    let source = PinnedBuffer::from_slice(&device, &[6; LEN]).unwrap();
+    let mut copy = PinnedBuffer::zeroed(&device, 2 * LEN).unwrap();
+    let hold = target.hold(&stream);
+    (source.upload_to(&stream, buffer.slice_mut(LEN..).unwrap())).unwrap();
+    let ticket = copy.download_from(&stream, &buffer).unwrap();
+    drop((source, buffer));
+    assert_eq!(
+        device.wait_timeout(&ticket, Duration::from_millis(5)),
+        Ok(false)
+    );
+    drop(hold);
+    pollster::block_on(ticket.into_future()).unwrap();
+    assert!(copy.as_slice().unwrap() == [[0; LEN], [6; LEN]].as_flattened());
+}
+
+fn a_trim_returns_the_pinned_memory_of_a_dropped_download(target: &Target) {
+    let (device, stream) = open(target);
+    let buffer = Buffer::<u8>::new(&stream, 300 << 20).unwrap();
+    let readback = buffer.start_download(&stream).unwrap();
+    assert!(device.stats().staging_bytes >= 300 << 20);
+    drop(readback);
+    device.trim(0).unwrap();
+    assert_eq!(device.peek_stats().staging_bytes, 0);
+}
+
+fn buffers_spill_beyond_the_limit_and_all_memory_decays(target: &Target) {
+    let mut config = settings();
+    (config.memory_limit, config.spill) = (Some(MemoryLimit::Bytes(10 << 20)), 10 << 20);
+    config.cache_timeout = Some(Duration::from_millis(25));
+    let device = (target.device)(config).unwrap();
+    let stream = device.create_stream().unwrap();
+    let mut buffers =
+        [1, 2, 3].map(|value| Buffer::from_slice(&stream, &vec![value; 1 << 20]).unwrap());
+    assert_eq!(device.stats().spilled_bytes, 8 << 20);
+
+    let [resident, spilled, last] = &mut buffers;
+    spilled.slice_mut(..1).unwrap().zero(&stream).unwrap();
+    resident.copy_from(&stream, spilled).unwrap();
+    spilled.copy_from(&stream, last).unwrap();
+    last.copy_from(&stream, resident).unwrap();
+    assert_eq!(last.to_vec(&stream).unwrap()[..3], [0_u32, 2, 2]);
+    assert!(spilled.to_vec(&stream).unwrap() == vec![3; 1 << 20]);
+
+    let (host_address, started) = (device.map(last.id()).unwrap().address, Instant::now());
+    drop(buffers);
+    let held = || device.peek_stats().reserved_bytes + device.peek_stats().staging_bytes;
+    while held() > 0 || device.owns(host_address) {
+        assert!(started.elapsed() < PATIENCE, "{:?}", device.peek_stats());
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
 
 fn fini_drains(target: &Target) {

@@ -7,7 +7,7 @@ use offmap::backend::cuda::Cuda;
 use offmap::backend::cuda::driver::{self, Handle};
 use offmap::{Error, FiniPolicy, StreamOptions};
 
-use crate::target::{Case, Target, case};
+use crate::target::{Case, Target, case, settings};
 
 // Each is alone, because the double stops looking for leaks once it has injected a failure.
 pub const CASES: &[Case] = &[
@@ -15,8 +15,12 @@ pub const CASES: &[Case] = &[
         .alone()
         .only_if(on_double),
     case!(a_kernel_fault_is_a_fault).alone().only_if(on_double),
-    case!(one_failed_query_is_no_fault).alone().only_if(on_double),
-    case!(a_capture_is_not_invalidated).alone().only_if(on_double),
+    case!(one_failed_query_is_no_fault)
+        .alone()
+        .only_if(on_double),
+    case!(a_capture_is_not_invalidated)
+        .alone()
+        .only_if(on_double),
 ];
 
 fn on_double(_: &Target) -> bool {
@@ -31,7 +35,7 @@ fn fail_next(call: &CStr, code: c_int) {
 }
 
 fn an_unknown_code_is_reported(target: &Target) {
-    let device = (target.device)().unwrap();
+    let device = (target.device)(settings()).unwrap();
     fail_next(c"cuStreamCreate", 12345);
     let error = device.create_stream().unwrap_err();
     assert!(
@@ -42,7 +46,7 @@ fn an_unknown_code_is_reported(target: &Target) {
 }
 
 fn a_kernel_fault_is_a_fault(target: &Target) {
-    let device = (target.device)().unwrap();
+    let device = (target.device)(settings()).unwrap();
     let stream = device.create_stream().unwrap();
     let map = stream.alloc(1).unwrap();
     fail_next(c"cuMemsetD8Async", 700);
@@ -52,7 +56,7 @@ fn a_kernel_fault_is_a_fault(target: &Target) {
 }
 
 fn one_failed_query_is_no_fault(target: &Target) {
-    let device = (target.device)().unwrap();
+    let device = (target.device)(settings()).unwrap();
     let stream = device.create_stream().unwrap();
     stream.fill(stream.alloc(1).unwrap(), 0, 1).unwrap();
     fail_next(c"cuEventQuery", 999);
@@ -71,7 +75,7 @@ offmap::cuda_table! {
 
 /// The captured stream is a blocking one, so the default stream is out of bounds too.
 fn a_capture_is_not_invalidated(target: &Target) {
-    let (device, cuda) = ((target.device)().unwrap(), Cuda::new(0).unwrap());
+    let (device, cuda) = ((target.device)(settings()).unwrap(), Cuda::new(0).unwrap());
     let mut blocking = StreamOptions::default();
     blocking.blocking = true;
     let captured = device.create_stream_with(&blocking).unwrap();
@@ -87,7 +91,10 @@ fn a_capture_is_not_invalidated(target: &Target) {
     };
     // SAFETY: `symbol` reads the driver, the handles are live, and the last call writes one.
     unsafe {
-        let (calls, raw) = (Capture::resolve(driver::symbol).unwrap(), captured.expose().0);
+        let (calls, raw) = (
+            Capture::resolve(driver::symbol).unwrap(),
+            captured.expose().0,
+        );
         assert_eq!((calls.cuCtxSetCurrent)(cuda.context() as Handle), 0);
         for mode in 0..3 {
             assert_eq!((calls.cuStreamBeginCapture_v2)(raw, mode), 0);

@@ -14,7 +14,7 @@ use crate::target::{Case, Target, Work, case};
 pub const TARGET: Target = Target {
     name: "hip",
     backend: || Ok(Box::new(Hip::new(0)?)),
-    device: || Device::new(Hip::new(0)?, Config::default()),
+    device: |config| Device::new(Hip::new(0)?, config),
     enqueue: Some(enqueue),
     cases: &[CASES, failures::CASES],
 };

@@ -15,7 +15,7 @@ pub type Work = Box<dyn FnOnce() + Send>;
 pub struct Target {
     pub name: &'static str,
     pub backend: fn() -> Result<Box<dyn Backend>>,
-    pub device: fn() -> Result<Device>,
+    pub device: fn(Config) -> Result<Device>,
     /// Makes a live stream run host code, where [`Backend::run`] cannot.
     pub enqueue: Option<unsafe fn(RawStream, Work)>,
     /// The cases that it does not share with every other back end.
@@ -25,7 +25,7 @@ pub struct Target {
 pub const HOST: Target = Target {
     name: "host",
     backend: || Ok(Box::new(Host::new(1 << 30))),
-    device: || Device::new(Host::new(1 << 30), Config::default()),
+    device: |config| Device::new(Host::new(1 << 30), config),
     enqueue: None,
     cases: &[],
 };
@@ -74,6 +74,13 @@ impl Hold {
         let wait = move || _ = released.recv_timeout(PATIENCE);
         (Self { _release }, Box::new(wait))
     }
+}
+
+/// Settings whose cache outlasts a case, however slow the machine is.
+pub fn settings() -> Config {
+    let mut config = Config::default();
+    config.cache_timeout = Some(Duration::from_secs(3600));
+    config
 }
 
 impl Target {
