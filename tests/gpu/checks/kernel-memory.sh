@@ -18,18 +18,16 @@ runs_out() {
     [ $status = 1 ] && grep -q "a kernel's $what of .*--kernel-$what" <<<"$output"
 }
 
-check_version() {
-    attempt on_gpu "$1" "./frame-$1"
-    OFFMAP_KERNEL_STACK=128K attempt runs_out stack "$1" "./frame-$1"
-    attempt on_gpu "$1" "./unbounded-$1" recursion 5
-    attempt runs_out stack "$1" "./unbounded-$1" recursion 9
-    attempt runs_out stack "$1" "./unbounded-$1" alloca 200
-    OFFMAP_KERNEL_STACK=256K attempt on_gpu "$1" "./unbounded-$1" alloca 200
-    attempt runs_out heap "$1" "./columns-$1" 500
-    OFFMAP_KERNEL_HEAP=512M attempt on_gpu "$1" "./columns-$1" 500
-}
-
 check() {
-    check_version 12 &
-    check_version 16
+    local version
+    for version in 12 16; do
+        try_on_gpu $version ./frame-$version &
+        OFFMAP_KERNEL_STACK=128K attempt runs_out stack $version ./frame-$version &
+        try_on_gpu $version ./unbounded-$version recursion 5 &
+        attempt runs_out stack $version ./unbounded-$version recursion 9 &
+        attempt runs_out stack $version ./unbounded-$version alloca 200 &
+        OFFMAP_KERNEL_STACK=256K try_on_gpu $version ./unbounded-$version alloca 200 &
+        attempt runs_out heap $version ./columns-$version 500 &
+        OFFMAP_KERNEL_HEAP=512M try_on_gpu $version ./columns-$version 500 &
+    done
 }

@@ -1,7 +1,9 @@
-/* After the program maps and unmaps 80% of the card, another library can have that memory. */
+/* After the program maps and unmaps 80% of the card, another library can have that memory.
+   The cache also decays beside that library's graph capture, and leaves it valid. */
 #include <cuda_runtime_api.h>
 #include <openacc.h>
 #include <sys/mman.h>
+#include <unistd.h>
 #include "expect.h"
 
 static size_t property(acc_device_property_t which) { return acc_get_property(0, acc_device_nvidia, which); }
@@ -38,4 +40,22 @@ static void one_block(void) { map_then_allocate(1, acc_async_sync); }
 static void many_blocks(void) { map_then_allocate(100, acc_async_sync); }
 static void many_blocks_on_a_queue(void) { map_then_allocate(100, 1); }
 
-MAIN(CASE(one_block), CASE(many_blocks), CASE(many_blocks_on_a_queue))
+static void decay_during_a_capture(void) {
+  size_t bytes = 1 << 30, cached, decayed, total;
+  cudaStream_t stream;
+  cudaGraph_t graph;
+  void *theirs;
+  acc_init(acc_device_nvidia);
+  SUCCEED(cudaMalloc(&theirs, 4));
+  SUCCEED(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  acc_free(acc_malloc(bytes));
+  SUCCEED(cudaMemGetInfo(&cached, &total));
+  SUCCEED(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  SUCCEED(cudaMemsetAsync(theirs, 1, 4, stream));
+  usleep(1300000);
+  SUCCEED(cudaStreamEndCapture(stream, &graph));
+  SUCCEED(cudaMemGetInfo(&decayed, &total));
+  EXPECT(decayed >= cached + bytes, "%zu bytes are free, and %zu were with the cache full", decayed, cached);
+}
+
+MAIN(CASE(decay_during_a_capture), CASE(one_block), CASE(many_blocks), CASE(many_blocks_on_a_queue))
