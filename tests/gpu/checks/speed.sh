@@ -8,7 +8,7 @@ stage() {
         compile 12 "${program%.*}" -fopenmp "$sources/$program" -lm -foffload-options=-lm
         compile_llvm "${program%.*}-llvm" "$sources/$program" -lm
     done
-    compile 12 conduction -fopenmp "$sources/conduction.f90" -foffload-options=-lm
+    compile 12 conduction -fopenmp "$sources/conduction.f90" -foffload-options="-lm -latomic"
     compile 12 stencil -fopenacc "$sources/stencil.f90"
     compile 12 one_region_acc -fopenacc "$sources/one_region.c"
     compile 12 one_region_omp -fopenmp "$sources/one_region.c"

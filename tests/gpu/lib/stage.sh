@@ -76,6 +76,7 @@ compile_llvm() {
     shift
     [[ ! " $* " =~ \.(cc|cpp)\  ]] || mode=g++
     echo "  clang-19 $output"
-    "$toolchain/clang" --driver-mode=$mode -O2 -Wall -Wextra -Werror -fopenmp "$@" -o "$output"
+    # clang warns that it does not vectorise `simd` loops for a GPU.
+    "$toolchain/clang" --driver-mode=$mode -O2 -Wall -Wextra -Werror -Wno-pass-failed -fopenmp "$@" -o "$output"
     runtime llvm19
 }
