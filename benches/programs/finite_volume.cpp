@@ -9,10 +9,11 @@
 enum { DENSITY, MOMENTUM_X, MOMENTUM_Y, ENERGY, VARIABLES };
 /* The flow repeats after this many cells, so the host can find the answer on one tile. */
 constexpr int PERIOD = 64;
+
+#pragma omp declare target
 constexpr int HALO = 2;
 constexpr double GAMMA = 1.4, COURANT = 0.3;
 
-#pragma omp declare target
 static inline long cell(int n, int variable, int j, int i) {
   return ((long)variable * (n + 2 * HALO) + j + HALO) * (n + 2 * HALO) + i + HALO;
 }
@@ -166,6 +167,6 @@ int main(int argc, char **argv) {
   if (omp_get_num_devices() == 0) return no_device();
   if (!bytes) return REPORT("", finite_volume_small, "ms"), 0;
   simulate(PERIOD, 1);
-  int side = (int)std::sqrt(bytes / (2.0 * VARIABLES * sizeof(double))) / PERIOD * PERIOD;
+  int side = (int)std::sqrt(bytes / (2.0 * sizeof(double[VARIABLES]))) / PERIOD * PERIOD;
   print_result("finite_volume_large", simulate(side, 4), "ms");
 }
