@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -69,7 +70,7 @@ def build(compiler: Compiler, programs: list[Program], folder: Path, extra: list
         refused = {program.name: complaint for program, complaint in complaints if complaint}
     if isinstance(compiler, ProjectGcc):
         source, output = REPO / "tests/support/witness.c", folder / WITNESS
-        command = ["cc", "-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
+        command = [*shlex.split(os.environ.get("CC", "cc")), "-O2", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
         if complaint := compile_one([*command, str(source), "-o", str(output)], source, output):
             refused[WITNESS] = complaint
         if refused:

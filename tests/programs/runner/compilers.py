@@ -20,19 +20,22 @@ class ProjectGcc:
     """A release of GCC from the project's toolchain scripts, with warnings as errors."""
 
     version: str
+    # A script that takes the place of the toolchain's `compile`, and needs nothing installed.
+    script: Path | None = None
     # The folder of its programs, within the folder of all built programs.
     folder = "."
 
     def provide(self, suffixes: set[str]) -> None:
         drivers = sorted(GCC_DRIVERS[suffix] for suffix in suffixes)
-        subprocess.run([TOOLCHAIN / "provide", "compiler", self.version, *drivers], check=True)
+        if not self.script:
+            subprocess.run([TOOLCHAIN / "provide", "compiler", self.version, *drivers], check=True)
 
     def command(self, source: Path, flags: list[str], output: Path) -> list[str]:
         strict = ["-Wall", "-Wextra", "-Werror", "-Wl,-z,noexecstack"]
         if source.suffix != ".f90":
             # GCC 12 does not count a use in an OpenACC clause.
             strict += ["-Wno-unused-but-set-parameter", "-Wno-unused-but-set-variable"]
-        driver = [str(TOOLCHAIN / "compile"), self.version, GCC_DRIVERS[source.suffix]]
+        driver = [str(self.script or TOOLCHAIN / "compile"), self.version, GCC_DRIVERS[source.suffix]]
         return [*driver, str(output), str(source), *strict, *flags]
 
 

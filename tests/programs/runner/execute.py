@@ -83,7 +83,8 @@ def execute(case: Case, setup: Setup) -> Outcome:
     command = [*setup.wrapper, str(folder / case.program.name), *case.args]
     if (device := case.target.device) and not case.target.plugin:
         command = [str(setup.prefix / "bin/offmap"), "run", "--device", device, "--", *command]
-    with tempfile.TemporaryDirectory(prefix="offmap-case-") as name:
+    # After a kill, the command's standby process may still be writing the report.
+    with tempfile.TemporaryDirectory(prefix="offmap-case-", ignore_cleanup_errors=True) as name:
         scratch = Path(name)
         with (scratch / "stdout").open("w") as stdout, (scratch / "stderr").open("w") as stderr:
             process = subprocess.Popen(

@@ -65,6 +65,7 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument_group("offmap").add_argument
     add("--prefix", type=Path, default=os.environ.get("OFFMAP_PREFIX", REPO / "build/prefix"))
     add("--gcc", choices=GCC_VERSIONS, default="12", help="the release to compile with")
+    add("--compile", type=Path, metavar="SCRIPT", help="use this in place of tests/gpu/toolchain/compile")
     add("--report", choices=REPORT_MODES, default="mixed", help="which runs have the report on")
     add("--plugin", type=Path, metavar="DIR", help="run the layer's cases on the plugin in DIR")
 
@@ -88,7 +89,7 @@ def parse() -> argparse.Namespace:
 
 
 def targets(chosen: argparse.Namespace) -> list[Target]:
-    found = [TARGETS[name].with_gcc(chosen.gcc) for name in chosen.on]
+    found = [TARGETS[name].with_gcc(chosen.gcc, chosen.compile and chosen.compile.resolve()) for name in chosen.on]
     if chosen.plugin:
         found = [target.with_plugin(chosen.plugin.resolve()) for target in found]
     if chosen.other:

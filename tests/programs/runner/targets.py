@@ -22,10 +22,10 @@ class Target:
         """The back end that the report must name."""
         return self.plugin.name if self.plugin else self.device
 
-    def with_gcc(self, version: str) -> "Target":
+    def with_gcc(self, version: str, script: Path | None) -> "Target":
         if not isinstance(self.compiler, ProjectGcc):
             return self
-        return replace(self, compiler=ProjectGcc(version), tags=self.tags | {f"gcc{version}"})
+        return replace(self, compiler=ProjectGcc(version, script), tags=self.tags | {f"gcc{version}"})
 
     def with_plugin(self, folder: Path) -> "Target":
         name = self.name.replace("layer", folder.name)
