@@ -7,7 +7,7 @@ CARGO_TARGET_DIR ?= target
 GCC_VERSION ?= $(or $(shell gcc -dumpversion 2>/dev/null | grep -Eo '^(1[2-9]|[2-9][0-9])'),12)
 
 version := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
-release := $(CARGO_TARGET_DIR)/release
+release := $(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET:%=%/)release
 tree := build/prefix
 sources := Makefile Cargo.toml Cargo.lock $(shell find src cli ffi include -type f)
 hip_environment := $(if $(HIP),HIP_PATH="$${HIP_PATH:-/usr}")
@@ -15,21 +15,22 @@ hip_feature := $(if $(HIP),--features offmap-capi/hip)
 # OLD_GLIBC=1 links against the oldest glibc that the packages run on. The stamp records that.
 compiler = $(if $(OLD_GLIBC),$$(CC="$(CC)" ffi/package/sysroot "$(CURDIR)/build/glibc"),$(CC))
 linker_option := $(if $(OLD_GLIBC),--config "target.'cfg(unix)'.linker='$$cc'")
-relink := $(if $(OLD_GLIBC),$(if $(shell cat build/prefix.stamp 2>/dev/null),,relink))
+relink := $(if $(OLD_GLIBC),$(if $(shell cat $(tree).stamp 2>/dev/null),,relink))
 # A shell leaves the ~ in PREFIX=~/dir alone.
 destination = $(DESTDIR)$(if $(filter ~ ~/%,$(firstword $(PREFIX))),$(HOME)$(PREFIX:~%=%),$(PREFIX))
 
 test_packages := gcc-12 g++-12 gfortran-12 gcc-12-offload-nvptx gcc-12-offload-amdgcn \
-	python3 pkg-config cmake openmpi-bin libopenmpi-dev
+	python3 pkg-config cmake openmpi-bin libopenmpi-dev patchelf \
+	gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-powerpc64le-linux-gnu libc6-dev-ppc64el-cross
 
 .PHONY: build install uninstall demo test lint dist gpu-stage clean help relink
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
-build: build/prefix.stamp ## Build an installed tree in build/prefix
+build: $(tree).stamp ## Build an installed tree in build/prefix
 
 # A stamp, so that `sudo make install` after `make` does not need cargo.
-build/prefix.stamp: $(sources) $(relink)
+$(tree).stamp: $(sources) $(relink)
 	@command -v $(CARGO) >/dev/null || { echo "offmap needs Rust 1.88 or later; install it with rustup" >&2; exit 1; }
 	@command -v cc >/dev/null || .ci/need gcc libc6-dev
 	cc="$(compiler)" && $(hip_environment) $(CARGO) build $(linker_option) --release -p offmap-cli -p offmap-nvptx -p offmap-capi $(hip_feature)
@@ -42,14 +43,15 @@ build/prefix.stamp: $(sources) $(relink)
 	@ln -s liboffmap.so.0 $(tree)/lib/liboffmap.so
 	@ffi/capi/seal-archive $(release)/liboffmap_capi.a $(tree)/lib/liboffmap.a
 	@for part in layer selector; do \
-		$(MAKE) -s -B -C ffi/$$part install CC="$(compiler)" PREFIX="$(CURDIR)/$(tree)" DESTDIR= || exit; done
+		$(MAKE) -s -B -C ffi/$$part install CC="$(compiler)" PREFIX="$(CURDIR)/$(tree)" DESTDIR= \
+			BUILD="$(CURDIR)/$(dir $(tree))$$part" || exit; done
 	@mkdir -p $(tree)/lib/pkgconfig $(tree)/lib/cmake/offmap
 	@for file in pkgconfig/offmap.pc cmake/offmap/offmap-config.cmake cmake/offmap/offmap-config-version.cmake; do \
 		sed 's/@VERSION@/$(version)/' ffi/package/$${file##*/}.in >$(tree)/lib/$$file || exit; done
 	@install -Dm644 -t $(tree)/share/doc/offmap LICENSE-MIT LICENSE-APACHE
 	@find $(tree)/lib/offmap -type f -exec chmod -x {} +
 	@chmod -R u=rwX,go=rX $(tree)
-	@echo "$(OLD_GLIBC)" >$@
+	@echo "$(if $(OLD_GLIBC),1)" >$@
 
 # Files are replaced, never overwritten, so that running programs keep the ones they have mapped.
 install: build ## Install under PREFIX (default /usr/local), itself under DESTDIR
