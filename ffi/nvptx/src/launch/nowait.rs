@@ -1,7 +1,7 @@
 //! Decides whether `nowait` regions run asynchronously. GCC's plugin ignores the clause, so offmap
-//! does the same wherever following it could make a program hang or slow it down.
+//! does the same wherever following it could make a program hang or race, or slow it down.
 //!
-//! `OFFMAP_NOWAIT=on` overrules both precautions, except for a library that is already loaded.
+//! `OFFMAP_NOWAIT=on` overrules these precautions, except for a library that is already loaded.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -23,8 +23,16 @@ const LONGEST_WAIT: Duration = Duration::from_millis(20);
 /// been told that it may start regions asynchronously, it then waits for that one for ever. So every
 /// library must have device code, and that cannot be known of one that the program will load later.
 pub fn is_offered(settings: &Settings) -> bool {
-    (settings.nowait).unwrap_or_else(|| !loaded::may_load_more_regions())
+    let is_safe = || !loaded::may_load_more_regions() && !may_have_lost_dependences();
+    settings.nowait.unwrap_or_else(is_safe)
         && loaded::object_without_image(loaded::OPENMP_LAUNCH).is_none()
+}
+
+/// gfortran drops the `depend` clauses of a combined construct such as `target teams` or
+/// `target parallel`, but keeps its `nowait`. A correct program would then race.
+fn may_have_lost_dependences() -> bool {
+    loaded::fortran_calls(loaded::OPENMP_LAUNCH)
+        && (loaded::fortran_calls(c"GOMP_teams") || loaded::fortran_calls(c"GOMP_parallel"))
 }
 
 /// Waits briefly for a region if no CPU would be free to notice its end, and returns whether it ended.

@@ -72,6 +72,13 @@ pub fn object_without_image(launch: &CStr) -> Option<PathBuf> {
     })
 }
 
+/// Whether an object with code from gfortran calls a function whose name starts with `prefix`.
+pub fn fortran_calls(prefix: &CStr) -> bool {
+    let is_fortran = |names: &[u8]| contains(names, b"_gfortran_") || contains(names, b"_MOD_");
+    let is_found = |names: &[u8]| contains(names, prefix.to_bytes()) && is_fortran(names);
+    find_map(|object| dynamic_names(object).is_some_and(is_found).then_some(())).is_some()
+}
+
 /// Whether the program may load a library that has OpenMP regions: it or a library with regions calls
 /// `dlopen`, or it does not itself link libgomp, as an interpreter does not.
 pub fn may_load_more_regions() -> bool {
