@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use offmap_protocol::Printable;
 
-/// `--check` found work that was never waited for.
+/// `--check` found a mistake.
 pub const CHECK_FAILED: u8 = 120;
 /// offmap itself could not do as asked. This and the next two are as in `env` and `timeout`.
 pub const REFUSED: u8 = 125;

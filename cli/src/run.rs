@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use clap::ArgMatches;
 use offmap_protocol::{
@@ -56,7 +56,8 @@ pub fn run(arguments: &ArgMatches) -> Result<u8, Failure> {
     if let Some(outer) = &outer {
         // What this run only inherits, the enclosing `offmap run` delivers.
         let own = |name| arguments.contains_id(name);
-        settings.check &= own("OFFMAP_CHECK");
+        settings.fail_on_leak &= own("OFFMAP_FAIL_ON_LEAK");
+        settings.check &= own("OFFMAP_CHECK") || settings.fail_on_leak;
         settings.report = settings.report.filter(|_| own("OFFMAP_REPORT"));
         settings.trace = settings.trace.filter(|_| own("OFFMAP_TRACE"));
         run_name = outer.file_name().filter(|_| settings.trace.is_none());
@@ -108,11 +109,26 @@ pub fn run(arguments: &ArgMatches) -> Result<u8, Failure> {
     }
     let delivered = deliver(&settings, &report, pid);
     drop((standby, scratch));
+    if settings.check && report.has_findings() && !was_stopped(status) {
+        // A wrong answer or a crash is most likely an effect of what was found.
+        if !status.success() {
+            say(&format!("{} itself ended with {status}", name.display()));
+        }
+        return Ok(CHECK_FAILED);
+    }
     Ok(match supervise::pass_on(status) {
         0 if settings.check && report.has_unwaited_work() => CHECK_FAILED,
+        0 if settings.fail_on_leak && report.has_leaks() => CHECK_FAILED,
         0 if !collected || !is_complete || !delivered => REFUSED,
         status => status,
     })
+}
+
+/// Whether the program was ended by a signal that it did not bring upon itself.
+fn was_stopped(status: ExitStatus) -> bool {
+    use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+    (status.signal())
+        .is_some_and(|signal| ![SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV].contains(&signal))
 }
 
 /// A private directory for the processes' reports. Its name also marks the run's traces, so a run

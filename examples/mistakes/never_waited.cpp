@@ -1,11 +1,12 @@
 // The program never waits for its last region. The work has long finished by exit, so nothing
 // shows until a slower device or a larger input comes along.
+// check: queue B was never waited for
 #include <openacc.h>
 #include <unistd.h>
 
 namespace model {
 void age(float *cells, int n, int queue) {
-#pragma acc parallel loop create(cells[0:n]) async(queue)
+#pragma acc parallel loop create(cells[0:n]) async(queue) // [at]
   for (int i = 0; i < n; i++) cells[i] = i;
 }
 }

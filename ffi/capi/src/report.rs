@@ -185,6 +185,7 @@ pub unsafe extern "C" fn offmap_report_add_unwaited(
             // SAFETY: the caller passes a C string.
             kernel: unsafe { read_text(symbol) }.map(|symbol| kernel_name(&symbol)),
             operations,
+            ..Unwaited::default()
         };
         edit(report, index, |entry| entry.unwaited.push(finding))
     })
@@ -204,7 +205,9 @@ pub unsafe extern "C" fn offmap_report_submit(
     guard(|| {
         // SAFETY: the caller passes a C string.
         let symbol = unsafe { read_text(symbol) }.map(Into::into);
-        track(report, index, |waits| waits.submit(queue, symbol.as_ref()))
+        track(report, index, |waits| {
+            _ = waits.submit(queue, symbol.as_ref())
+        })
     })
 }
 

@@ -1,5 +1,5 @@
-//! What all the parts of a running device share: its settings, its memory manager, its engine and its
-//! observer. This is not a CUDA context, which the engine holds.
+//! What all the parts of a running device share: its settings, its memory manager, its engine, its
+//! observer and its checker. This is not a CUDA context, which the engine holds.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use offmap::{Config, Device, Error, Operation, Stream, StreamOptions};
 use offmap_exit::FaultNotice;
 use offmap_protocol::{Settings, now_ns};
 
+use crate::check::{Check, Checked};
 use crate::engine::{Engine, Kernel, Kind, Launch};
 use crate::error::{Failure, Outcome, warn};
 use crate::gomp;
@@ -19,6 +20,7 @@ pub struct Context {
     pub device: Device,
     pub engine: Arc<Engine>,
     pub observer: Observer,
+    pub check: Check,
     fault_notice: FaultNotice,
 }
 
@@ -34,10 +36,12 @@ impl Context {
         let started_ns = now_ns();
         let (device, engine) = Engine::open(kind, index, settings, config)?;
         let engine = Arc::new(engine);
+        let observer = Observer::new(settings, index, &device, &engine, started_ns);
         Ok(Self {
             index,
             settings: settings.clone(),
-            observer: Observer::new(settings, index, &device, &engine, started_ns),
+            check: Check::new(settings, &device, &engine, observer.finding_sink()),
+            observer,
             device,
             engine,
             fault_notice: FaultNotice::default(),
@@ -73,9 +77,15 @@ impl Context {
         operation: &mut Operation<'a>,
         kernel: &'a Kernel,
         how: Launch,
+        checked: Option<&Checked>,
     ) -> Outcome<()> {
         operation.label(&kernel.label);
-        let launch = |operation: &mut Operation| self.engine.launch(operation, kernel, how);
+        let launch = |operation: &mut Operation| match checked {
+            Some(checked) if self.engine.uses_host_memory() => {
+                checked.launch_on_host(operation, kernel, how)
+            }
+            _ => self.engine.launch(operation, kernel, how),
+        };
         self.observer.launch(on, operation, kernel, launch)
     }
 

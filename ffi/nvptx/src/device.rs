@@ -59,6 +59,7 @@ impl PluginDevice {
         context.fail_on_fault(context.device.synchronize())?;
         self.runtimes.stop(key)?;
         offmap_places::forget_addresses();
+        context.check.unload(key);
         context.engine.unload(key)
     }
 
@@ -130,6 +131,8 @@ impl PluginDevice {
     fn finish(&self, policy: FiniPolicy) -> FiniReport {
         self.stop_runtimes();
         self.queues.drop_caches();
+        let is_idle = || policy != FiniPolicy::Abandon && self.context.device.drain().is_ok();
+        self.context.check.finish(is_idle);
         // `acc_shutdown` waits, and a program that has a queue's stream may have waited unseen.
         for queue in self.queues.all() {
             if !offmap_exit::has_begun() || queue.stream().is_shared() {

@@ -8,6 +8,7 @@
 
 #![warn(clippy::print_stderr)]
 
+mod check;
 mod context;
 mod data;
 mod device;

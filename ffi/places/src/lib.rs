@@ -15,4 +15,4 @@ mod source;
 mod stack;
 
 pub use resolve::resolve;
-pub use site::{Site, forget_addresses, set_libgomp};
+pub use site::{Site, calling_functions, forget_addresses, set_libgomp};

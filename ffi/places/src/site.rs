@@ -47,6 +47,24 @@ pub unsafe fn set_libgomp(address: usize) {
     });
 }
 
+/// The functions of libgomp's through which the plugin was called, the innermost first. One that
+/// ended in a tail call is missing.
+pub fn calling_functions() -> Vec<usize> {
+    unsafe extern "C" {
+        fn _Unwind_FindEnclosingFunction(address: usize) -> usize;
+    }
+    let mut functions = Vec::new();
+    if let Some(runtime) = RUNTIME.get() {
+        stack::find(|address| {
+            let in_libgomp = runtime.libgomp.contains(&address);
+            // SAFETY: the unwinder looks up any address.
+            functions.extend(in_libgomp.then(|| unsafe { _Unwind_FindEnclosingFunction(address) }));
+            !in_libgomp && !runtime.plugin.contains(&address)
+        });
+    }
+    functions
+}
+
 /// Call this when a library is unloaded, since another may take its addresses.
 pub fn forget_addresses() {
     let mut sites = SITES.write().unwrap_or_else(PoisonError::into_inner);

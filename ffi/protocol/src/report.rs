@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
+use crate::finding::Finding;
 use crate::place::Place;
 use crate::profile::{Failure, Line, Mapped, Time, add_fields, merge};
 
@@ -35,7 +36,17 @@ impl Report {
         Self { version, devices }
     }
 
-    /// Whether `--check` fails.
+    /// Whether `--check` has found a race, an overrun or an unmapped pointer.
+    pub fn has_findings(&self) -> bool {
+        self.devices.iter().any(|d| !d.findings.is_empty())
+    }
+
+    /// Whether a block was never freed.
+    pub fn has_leaks(&self) -> bool {
+        self.devices.iter().any(|d| d.unfreed.blocks > 0)
+    }
+
+    /// Whether there is work that was never waited for.
     pub fn has_unwaited_work(&self) -> bool {
         self.devices.iter().any(|d| !d.unwaited.is_empty())
     }
@@ -77,6 +88,8 @@ pub struct DeviceReport {
     pub fini: Fini,
     /// The message of the device's first fault.
     pub fault: Option<String>,
+    /// The races, overruns and unmapped pointers that `--check` found.
+    pub findings: Vec<Finding>,
     /// Queues whose last work the program never waited for.
     pub unwaited: Vec<Unwaited>,
     /// Blocks that the program never freed.
@@ -212,6 +225,8 @@ pub struct Unwaited {
     pub openmp: bool,
     /// The name of the last such kernel; `None` if there were only copies.
     pub kernel: Option<String>,
+    /// The directive of that kernel, or else of the last copy.
+    pub place: Place,
     /// How many kernels and copies.
     pub operations: u64,
 }

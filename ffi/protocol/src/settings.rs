@@ -88,8 +88,10 @@ pub struct Settings {
     pub report: Option<ReportTarget>,
     /// `OFFMAP_TRACE`.
     pub trace: Option<PathPattern>,
-    /// `OFFMAP_CHECK`.
+    /// `OFFMAP_CHECK`, or `fail_on_leak`.
     pub check: bool,
+    /// `OFFMAP_FAIL_ON_LEAK`.
+    pub fail_on_leak: bool,
     /// `OFFMAP_LAYER_PLUGIN`.
     pub layer_plugin: Option<PathBuf>,
     /// Where a waiting `offmap run` collects reports.
@@ -112,6 +114,7 @@ impl Default for Settings {
             report: None,
             trace: None,
             check: false,
+            fail_on_leak: false,
             layer_plugin: None,
             collect: None,
         }
@@ -129,6 +132,7 @@ impl Settings {
         let source = Source(lookup);
         let default = Self::default();
         let switch = |name, default| Ok(source.text(name, parse::switch)?.unwrap_or(default));
+        let fail_on_leak = switch("OFFMAP_FAIL_ON_LEAK", default.fail_on_leak)?;
         Ok(Self {
             device: source.text("OFFMAP_DEVICE", DeviceChoice::parse)?,
             host_devices: (source.text("OFFMAP_HOST_DEVICES", device_count)?)
@@ -149,7 +153,8 @@ impl Settings {
                 true => Err("a file name"),
                 false => PathPattern::parse(value),
             })?,
-            check: switch("OFFMAP_CHECK", default.check)?,
+            check: switch("OFFMAP_CHECK", default.check)? || fail_on_leak,
+            fail_on_leak,
             layer_plugin: source.read("OFFMAP_LAYER_PLUGIN", |value| Ok(value.into()))?,
             collect: source.read(COLLECT, |value| Ok(value.into()))?,
         })

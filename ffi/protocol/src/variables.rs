@@ -46,7 +46,14 @@ pub const VARIABLES: &[Variable] = &[
         flag: "check",
         value: None,
         default: "off",
-        meaning: "Find work that was never waited for, and list blocks never freed",
+        meaning: "Find races, overruns, unmapped pointers and work never waited for",
+    },
+    Variable {
+        name: "OFFMAP_FAIL_ON_LEAK",
+        flag: "fail-on-leak",
+        value: None,
+        default: "off",
+        meaning: "Check, and also fail if a block is never freed",
     },
     Variable {
         name: "OFFMAP_FINI",

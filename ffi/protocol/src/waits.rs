@@ -23,13 +23,22 @@ struct Queue {
 }
 
 impl Waits {
-    /// Counts one more kernel or copy on the queue.
-    pub fn submit(&mut self, queue: u32, kernel: Option<&Arc<str>>) {
+    /// Counts one more kernel or copy on the queue, and returns the count.
+    pub fn submit(&mut self, queue: u32, kernel: Option<&Arc<str>>) -> u64 {
         let queue = self.queues.entry(queue).or_default();
         queue.submitted += 1;
         if let Some(name) = kernel {
             queue.kernel = Some((name.clone(), queue.submitted));
         }
+        queue.submitted
+    }
+
+    /// How many operations of `leader` come before the next one of `follower`, or with no follower
+    /// before the host's next.
+    pub fn covered(&self, leader: u32, follower: Option<u32>) -> u64 {
+        let waited = self.queues.get(&leader).map_or(0, |queue| queue.waited);
+        let joined = follower.and_then(|queue| self.queues.get(&queue)?.joined.get(&leader));
+        waited.max(joined.copied().unwrap_or(0))
     }
 
     /// `follower` waits, on the device, for the work of `leader` so far.
@@ -66,8 +75,8 @@ impl Waits {
             Unwaited {
                 queue: number,
                 kernel: kernel.map(|(name, _)| name.to_string()),
-                openmp: false,
                 operations: queue.submitted - queue.waited,
+                ..Unwaited::default()
             }
         })
     }

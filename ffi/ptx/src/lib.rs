@@ -13,5 +13,6 @@ mod retry;
 mod syntax;
 mod target;
 pub mod tuning;
+pub mod watch;
 
 pub use self::edits::{Edited, Edits, edit, objects_in};

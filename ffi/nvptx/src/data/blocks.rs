@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
-use offmap::{Error, Map};
+use offmap::Error;
 use offmap_protocol::Operation;
 
 use crate::context::Context;
@@ -12,8 +12,6 @@ use crate::gomp::profiling;
 use crate::queues::Queues;
 use crate::sys::thread::IN_CALLBACK;
 
-/// Fills fresh and freed blocks under `--check`. It reads as NaN, or as -1.
-const POISON: u8 = 0xff;
 /// The driver gives blocks of this size and above pages of their own.
 const LARGE: u64 = 1 << 20;
 
@@ -33,20 +31,19 @@ impl Blocks {
     pub fn alloc(&self, bytes: usize) -> Outcome<u64> {
         let observer = &self.context.observer;
         let _call = observer.call(Operation::Map);
-        let map = self.context.device.alloc_untracked(bytes as u64);
+        let map = (self.context.check).alloc(&self.context.device, bytes as u64);
         if let Err(Error::OutOfMemory { .. }) = map {
             observer.out_of_memory(bytes as u64);
         }
         let map = map?;
-        self.poison(map);
-        observer.alloc(map);
+        observer.alloc(map, self.context.check.is_in_construct());
         profiling::allocated(map.address, bytes);
         Ok(map.address)
     }
 
     pub fn free(&self, address: u64) -> Outcome<()> {
         let (context, queues) = (&self.context, &self.queues);
-        let found = context.device.find_untracked(address);
+        let found = context.check.block_at(&context.device, address);
         let Some(map) = found.filter(|map| map.address == address) else {
             return self.free_foreign(address);
         };
@@ -54,7 +51,7 @@ impl Blocks {
         if !IN_CALLBACK.get() {
             queues.omp.note_unmapping(context);
         }
-        self.poison(map);
+        context.check.free(map);
         context
             .observer
             .free(map, || context.device.release(map.id))?;
@@ -99,12 +96,5 @@ impl Blocks {
     pub(super) fn when_idle(&self, free: impl FnOnce() -> offmap::Result<()>) -> Outcome<()> {
         let freed = self.context.device.synchronize().and_then(|()| free());
         self.context.fail_on_fault(freed)
-    }
-
-    fn poison(&self, map: Map) {
-        if self.context.checks_waits() && !offmap_exit::has_begun() {
-            // SAFETY: the host device's memory is addressable, and the map is live.
-            unsafe { (map.address as *mut u8).write_bytes(POISON, map.size as usize) };
-        }
     }
 }

@@ -11,11 +11,13 @@ use crate::context::Context;
 use crate::error::{Failure, Outcome};
 use crate::observe::{Call, Copy};
 use crate::queues::{Queue, Queues};
-use crate::sys::host_stack;
 use crate::sys::thread::SERVING;
+use crate::sys::{host_stack, loaded};
 
 /// An upload of up to this size reaches the device within microseconds.
 const SMALL_UPLOAD: usize = 64 << 10;
+/// The size of the largest scalar.
+const SCALAR: usize = 16;
 
 /// The two ends of a copy between the host and the device.
 #[derive(Clone, Copy)]
@@ -92,12 +94,17 @@ impl Copies {
         &self,
         (stream, queue): (&Stream, Option<&Queue>),
         copy: Transfer,
+        tell_checker: impl FnOnce((&Stream, u32)),
         submit: impl FnOnce(Place) -> offmap::Result<bool>,
     ) -> Outcome<bool> {
-        let Some(place) = self.check(copy)? else {
+        let (place, on) = (
+            self.check(copy)?,
+            (stream, queue.map_or(0, |queue| queue.number)),
+        );
+        tell_checker(on);
+        let Some(place) = place else {
             return Ok(false);
         };
-        let on = (stream, queue.map_or(0, |queue| queue.number));
         Ok((self.context.observer).copy(on, copy.len, || submit(place))?)
     }
 
@@ -114,7 +121,11 @@ impl Copies {
         let start = |stream: &Stream| {
             // SAFETY: by this function's contract.
             let upload = |to| unsafe { stream.upload_raw(to, copy.host, copy.len) };
-            self.start((stream, queue), copy, upload)
+            // SAFETY: as above.
+            let tell = |on: (&Stream, u32)| unsafe {
+                (self.context.check).upload(on, copy.host, copy.device, copy.len)
+            };
+            self.start((stream, queue), copy, tell, upload)
         };
         if queue.is_none() {
             return self.queues.synchronously(|stream| {
@@ -154,7 +165,12 @@ impl Copies {
             // SAFETY: by this function's contract.
             let download =
                 |from| unsafe { stream.download_raw(copy.host, from, copy.len, arrival) };
-            self.start((stream, queue), copy, download)
+            let tell = |on: (&Stream, u32)| {
+                self.context
+                    .check
+                    .download(on, copy.host, copy.device, copy.len)
+            };
+            self.start((stream, queue), copy, tell, download)
         };
         if queue.is_none() {
             let (read_back, sync) = (&self.queues.read_back, &self.queues.sync);
@@ -171,7 +187,7 @@ impl Copies {
             return (self.queues).synchronously(|stream| start(stream, Arrival::OnReturn));
         }
         self.queues.submit(queue, |stream| {
-            let arrival = self.arrival(stream, copy.host);
+            let arrival = self.arrival(stream, copy);
             if start(stream, arrival)? && arrival == Arrival::OnReturn {
                 self.queues.pinned_copy_queued.store(true, Release);
             }
@@ -181,16 +197,19 @@ impl Copies {
 
     /// When an asynchronous download reaches pageable memory. By default that is before the call
     /// returns, as under GCC's plugin, and programs that forget a wait depend on it.
-    fn arrival(&self, stream: &Stream, host: *const u8) -> Arrival {
+    fn arrival(&self, stream: &Stream, copy: Transfer) -> Arrival {
         let checks_waits = self.context.checks_waits();
         // A program that has the stream may wait for it without telling the plugin.
         if !(self.context.settings.async_downloads || checks_waits) || stream.is_shared() {
             return Arrival::OnReturn;
         }
-        match (host_stack::holds(host), checks_waits) {
-            (false, _) => Arrival::OnWait,
-            (true, true) => Arrival::OnWaitIfUnchanged,
-            (true, false) => Arrival::OnReturn,
+        // gfortran has a scalar result copied to a temporary, and reads that right after the construct.
+        let is_read_at_once =
+            || copy.len <= SCALAR && loaded::fortran_calls(loaded::OPENACC_LAUNCH);
+        match host_stack::holds(copy.host) {
+            false => Arrival::OnWait,
+            true if checks_waits && !is_read_at_once() => Arrival::OnWaitIfUnchanged,
+            true => Arrival::OnReturn,
         }
     }
 
@@ -211,6 +230,8 @@ impl Copies {
             )
         };
         self.queues.submit(queue, |stream| {
+            let on = (stream, queue.map_or(0, |queue| queue.number));
+            context.check.copy(on, to, Some(from), len);
             let (to, from) = (place(context, to, len)?, place(context, from, len)?);
             let copy = || match stream.copy(to, from, len) {
                 // The ranges overlap, which GCC's plugin lets through.
@@ -222,7 +243,6 @@ impl Copies {
                 }
                 result => result,
             };
-            let on = (stream, queue.map_or(0, |queue| queue.number));
             context.observer.copy(on, len, || copy().map(|()| false))?;
             Ok(())
         })
@@ -232,7 +252,10 @@ impl Copies {
         if len == 0 {
             return Ok(());
         }
-        let fill = |stream: &Stream| Ok(stream.fill(place(&self.context, to, len)?, value, len)?);
+        let fill = |stream: &Stream| {
+            self.context.check.copy((stream, 0), to, None, len);
+            Ok(stream.fill(place(&self.context, to, len)?, value, len)?)
+        };
         self.queues.submit(None, fill)
     }
 

@@ -10,7 +10,7 @@ pub fn place(context: &Context, address: u64, len: usize) -> Outcome<Place> {
     if let Some(fault) = context.device.fault() {
         return Err(fault.into());
     }
-    let extent = match context.device.find_untracked(address) {
+    let extent = match context.check.block_at(&context.device, address) {
         Some(map) => Some(map.address..map.address + map.size),
         // Memory of the pool's that is in no block has been freed.
         None if address == 0 || context.device.owns(address) => None,

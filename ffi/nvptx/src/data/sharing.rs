@@ -29,8 +29,11 @@ impl Blocks {
     pub fn alloc_page_locked(&self, bytes: usize) -> Outcome<*mut c_void> {
         match self.context.engine.gpu() {
             Some(gpu) => Ok(gpu.alloc_pinned(bytes, 0)?),
-            // SAFETY: `malloc` has no preconditions.
-            None => Ok(unsafe { libc::malloc(bytes) }),
+            None => {
+                self.context.check.share_heap();
+                // SAFETY: `malloc` has no preconditions.
+                Ok(unsafe { libc::malloc(bytes) })
+            }
         }
     }
 

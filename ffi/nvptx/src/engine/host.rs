@@ -72,27 +72,63 @@ pub fn load(image: &Image) -> Outcome<Module> {
         key: image.key,
         kernels: image.kernels.iter().zip(functions).map(kernel).collect(),
         variables: variables.chunks_exact(2).zip(&cells).map(extent).collect(),
-        _cells: cells,
+        cells,
         ..Module::default()
     })
 }
 
-pub fn launch(operation: &mut Operation, kernel: &Kernel, launch: Launch) -> Outcome<()> {
-    let function = kernel.function;
-    Ok(operation.run(move || {
+/// One call of a kernel's host version.
+#[derive(Clone, Copy)]
+pub struct HostCall {
+    function: usize,
+    launch: Launch,
+}
+
+impl HostCall {
+    pub fn new(kernel: &Kernel, launch: Launch) -> Self {
+        let function = kernel.function;
+        Self { function, launch }
+    }
+
+    /// The address of the kernel's arguments.
+    pub fn arguments(self) -> u64 {
+        match self.launch {
+            Launch::OpenAcc { array, .. } => array,
+            Launch::OpenMp(region) => region.variables,
+        }
+    }
+
+    /// The same call, in which an OpenMP region starts no threads unless a clause of its own says so.
+    pub fn with_one_thread(mut self) -> Self {
+        if let Launch::OpenMp(region) = &mut self.launch {
+            region.thread_limit = 1;
+        }
+        self
+    }
+
+    /// # Safety
+    ///
+    /// The kernel is one of the host device's, its image is loaded, and its arguments are live.
+    pub unsafe fn run(self) {
+        let (function, arguments) = (self.function, self.arguments());
         IN_KERNEL.set(true);
-        // SAFETY: the function is the host version of this kernel, its argument is host device
-        // memory that outlives the operation, and an image is unloaded only after its work.
+        // SAFETY: by this function's contract.
         unsafe {
-            match launch {
-                Launch::OpenAcc { array, .. } => {
-                    std::mem::transmute::<usize, unsafe extern "C" fn(u64)>(function)(array);
+            match self.launch {
+                Launch::OpenAcc { .. } => {
+                    std::mem::transmute::<usize, unsafe extern "C" fn(u64)>(function)(arguments);
                 }
                 Launch::OpenMp(region) => {
-                    gomp::get().run_on_host(function, region.variables, region.thread_limit);
+                    gomp::get().run_on_host(function, arguments, region.thread_limit);
                 }
             }
         }
         IN_KERNEL.set(false);
-    })?)
+    }
+}
+
+pub fn launch(operation: &mut Operation, kernel: &Kernel, launch: Launch) -> Outcome<()> {
+    let call = HostCall::new(kernel, launch);
+    // SAFETY: the arguments outlive the operation, and an image is unloaded only after its work.
+    Ok(operation.run(move || unsafe { call.run() })?)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use offmap_places::Site;
+use offmap_ptx::watch::Facts;
 
 use super::order::RegionOrder;
 use crate::gomp::geometry::{Dims, Occupancy};
@@ -29,6 +30,10 @@ pub struct Kernel {
     pub one_lane: Option<String>,
     /// All the kernels of an image share this.
     pub order: Arc<RegionOrder>,
+    /// Under `--check`, what its code may do.
+    pub facts: Facts,
+    /// Under `--check` on a GPU, the global that makes it record its accesses.
+    pub watch_table: Option<u64>,
     /// A `CUfunction`, or the address of the host version.
     pub(super) function: usize,
     /// The address of the host version, if sites are taken.
@@ -72,7 +77,17 @@ pub struct Module {
     /// The size of the soft stack for its constructors and destructors.
     pub stack_bytes: u64,
     /// On the host device, the cells that stand in for the pointers of `link` variables.
-    pub(super) _cells: Box<[AtomicU64]>,
+    pub(super) cells: Box<[AtomicU64]>,
+}
+
+impl Module {
+    /// The variables that are the program's own, and not the plugin's stand-ins.
+    pub fn own_variables(&self) -> impl Iterator<Item = Range<u64>> {
+        let cells = self.cells.as_ptr_range();
+        let cells = cells.start as u64..cells.end as u64;
+        let variables = self.variables.iter().cloned();
+        variables.filter(move |variable| !variable.is_empty() && !cells.contains(&variable.start))
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -12,8 +12,10 @@ use std::sync::Arc;
 use offmap::backend::host::Host;
 use offmap::{Config, Device, Operation};
 use offmap_protocol::Settings;
+use offmap_ptx::watch;
 
 use self::cuda::Gpu;
+pub use self::host::HostCall;
 pub use self::kernel::{Kernel, Launch, Module, RegionLaunch};
 pub use self::order::LaunchSize;
 use crate::error::Outcome;
@@ -80,9 +82,28 @@ impl Engine {
             let kernels = module.kernels.iter_mut().zip(host::functions(image));
             kernels.for_each(|(kernel, function)| kernel.host_function = function);
         }
+        if settings.check {
+            self.prepare_for_check(&mut module, image)?;
+        }
         let module = Arc::new(module);
         self.modules.lock().push(module.clone());
         Ok(module)
+    }
+
+    fn prepare_for_check(&self, module: &mut Module, image: &Image) -> Outcome<()> {
+        let names = image
+            .kernels
+            .iter()
+            .map(|(name, _)| name.to_str().unwrap_or_default());
+        let facts = watch::facts(&image.objects, &names.collect::<Vec<_>>());
+        let table = self
+            .gpu()
+            .map(|gpu| gpu.global(module.handle, watch::TABLE));
+        let table = table.transpose()?.flatten().map(|global| global.start);
+        for (kernel, facts) in module.kernels.iter_mut().zip(facts) {
+            (kernel.facts, kernel.watch_table) = (facts, table);
+        }
+        Ok(())
     }
 
     /// Unloads an image. No work may be left that uses it.

@@ -147,6 +147,7 @@ pub unsafe extern "C" fn GOMP_OFFLOAD_load_image(
         let _call = context.observer.call(Operation::Link);
         let load = || {
             let module = context.with_room(|| context.engine.load(&image, &context.settings))?;
+            context.check.load(&module);
             if !reverse.is_null() {
                 let addresses = device.regions.reverse.connect(context, &module)?;
                 if addresses.is_some() {

@@ -8,11 +8,12 @@ use offmap::Error;
 use smallvec::SmallVec;
 
 use super::boundary::{attach, guard, or_exit, print, succeeds};
+use crate::check::Arguments;
 use crate::device::PluginDevice;
 use crate::engine::Kernel;
 use crate::engine::cuda::Gpu;
 use crate::error::{Failure, Outcome};
-use crate::launch::openacc::{self, Array};
+use crate::launch::openacc;
 use crate::queues::Queue;
 use crate::{gomp, plugin};
 
@@ -72,7 +73,7 @@ unsafe fn launch(
     let queues = &device_of(queue)?.queues;
     let launch = |array| openacc::exec(queues, kernel, array, (*dims).into(), queue);
     if gomp::get().release.uploads_arguments {
-        return launch(Array::OnDevice(device as u64));
+        return launch(Arguments::InBlock(device as u64));
     }
     // SAFETY: both are host arrays of `count` words. A value is passed as its own word.
     let word = |i| match unsafe { *device.add(i) } {
@@ -81,7 +82,7 @@ unsafe fn launch(
         address => address,
     };
     let bytes: SmallVec<[u8; 256]> = (0..count).flat_map(|i| word(i).to_ne_bytes()).collect();
-    launch(Array::OnHost(&bytes))
+    launch(Arguments::Apart(&bytes))
 }
 
 #[unsafe(no_mangle)]

@@ -27,6 +27,10 @@ pub struct Libgomp {
     task_completion: unsafe extern "C" fn(*mut c_void),
     pub(super) goacc_thread: extern "C" fn() -> *mut c_void,
     pub(super) profiling_dispatch: unsafe extern "C" fn(*mut c_int, *mut c_void, *mut c_int),
+    /// The addresses of `acc_malloc` and `omp_target_alloc`.
+    pub allocators: [usize; 2],
+    /// The addresses of the functions behind `target` and `target data`.
+    pub constructs: [usize; 2],
     target: Target,
     num_threads: extern "C" fn() -> c_int,
     proc_bind: extern "C" fn() -> c_int,
@@ -96,6 +100,14 @@ impl Libgomp {
                 task_completion: function(handle, c"GOMP_PLUGIN_target_task_completion")?,
                 goacc_thread: function(handle, c"GOMP_PLUGIN_goacc_thread")?,
                 profiling_dispatch: function(handle, c"GOMP_PLUGIN_goacc_profiling_dispatch")?,
+                allocators: [
+                    function(handle, c"acc_malloc")?,
+                    function(handle, c"omp_target_alloc")?,
+                ],
+                constructs: [
+                    function(handle, c"GOMP_target_ext")?,
+                    function(handle, c"GOMP_target_data_ext")?,
+                ],
                 target: function(handle, c"GOMP_target_ext")?,
                 num_threads: function(handle, c"omp_get_num_threads")?,
                 proc_bind: function(handle, c"omp_get_proc_bind")?,

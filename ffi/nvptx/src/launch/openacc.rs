@@ -1,30 +1,26 @@
 //! Launches of OpenACC kernels.
 
+use crate::check::{Arguments, Mode};
 use crate::engine::{Kernel, Launch};
 use crate::error::Outcome;
 use crate::gomp::geometry::Dims;
 use crate::gomp::{self, profiling};
 use crate::queues::{Construct, Queue, Queues};
 
-/// The array of addresses and values that a kernel takes.
-#[derive(Clone, Copy)]
-pub enum Array<'a> {
-    OnDevice(u64),
-    OnHost(&'a [u8]),
-}
-
 /// Launches `kernel` on `queue`. With no queue, it launches and waits.
 pub fn exec(
     queues: &Queues,
     kernel: &Kernel,
-    array: Array,
+    array: Arguments,
     dims: Dims,
     queue: Option<&Queue>,
 ) -> Outcome<()> {
     let _call = (queues.sync.context.observer).kernel_call(kernel, queue.is_none());
     // The array is at the head of the construct's own block, if libgomp has uploaded it.
     let mut construct = match (array, queue) {
-        (Array::OnDevice(own), None) => queues.read_back.begin(&queues.sync.context, kernel, own),
+        (Arguments::InBlock(own), None) => {
+            queues.read_back.begin(&queues.sync.context, kernel, own)
+        }
         _ => None,
     };
     queues.submit(queue, |stream| {
@@ -40,17 +36,22 @@ pub fn exec(
             "  nvptx_exec: kernel {name}: launch gangs={}, workers={}, vectors={}",
             dims.gangs, dims.workers, dims.vector
         ));
-        let launch = || {
+        let launch = |checked: Option<&_>| {
             let (mut operation, array) = match array {
-                Array::OnDevice(address) => (stream.begin()?, address),
-                Array::OnHost([]) => (stream.begin()?, 0),
-                Array::OnHost(bytes) => queue.arguments.begin(stream, bytes)?,
+                Arguments::InBlock(address) => (stream.begin()?, address),
+                Arguments::Apart([]) => (stream.begin()?, 0),
+                Arguments::Apart(bytes) => queue.arguments.begin(stream, bytes)?,
             };
             let launch = Launch::OpenAcc { dims, array };
-            context.launch((stream, queue.number), &mut operation, kernel, launch)
+            let on = (stream, queue.number);
+            context.launch(on, &mut operation, kernel, launch, checked)
         };
+        let submit = |checked: Option<&_>| context.with_room(|| launch(checked));
+        let on = (stream, Mode::OpenAcc(queue.number));
         // The tool's callbacks run outside the operation, which fini would have to wait for.
-        profiling::launching(&kernel.symbol, dims, || context.with_room(launch))?;
+        profiling::launching(&kernel.symbol, dims, || {
+            context.check.launch(on, kernel, array, submit)
+        })?;
         libgomp.debug(format_args!("  nvptx_exec: kernel {name}: finished"));
         Ok((construct.as_mut()).map_or(Ok(()), |c| c.after_launch(stream))?)
     })?;

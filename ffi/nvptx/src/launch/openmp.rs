@@ -11,6 +11,7 @@ use offmap_ptx::memory::GCC_STACK_BYTES;
 use super::nowait;
 use super::reverse::Reverse;
 use super::soft_stacks::SoftStacks;
+use crate::check::{Arguments, Checked, Mode};
 use crate::context::Context;
 use crate::engine::{Kernel, Launch, LaunchSize, Module, RegionLaunch};
 use crate::error::Outcome;
@@ -54,11 +55,13 @@ impl Regions {
         scopeguard::defer!(read_back.note_write());
         let run = || {
             if self.reverse.is_on() {
-                return self.reverse.serve(|stream| self.submit(region, stream));
+                return self
+                    .reverse
+                    .serve(|stream| self.submit(region, stream, Mode::Served).map(drop));
             }
             let lease = self.queues.omp.lease(&self.context)?;
             let mut construct = read_back.begin(context, region.kernel, region.variables);
-            self.submit(region, &lease.stream)?;
+            self.submit(region, &lease.stream, Mode::Region)?;
             (construct.as_mut()).map_or(Ok(()), |c| c.after_launch(&lease.stream))?;
             lease.stream.synchronize()?;
             construct.into_iter().for_each(Construct::finish);
@@ -90,12 +93,13 @@ impl Regions {
                 let left = move || due.saturating_duration_since(Instant::now());
                 (lease.stream.begin()?).run(move || std::thread::sleep(left()))?;
             }
-            self.submit(region, &lease.stream)?;
+            let checked = self.submit(region, &lease.stream, Mode::Nowait)?;
             (self.context.observer).nowait(lease.number, region.kernel, region.variables);
-            Outcome::Ok(lease)
+            Outcome::Ok((lease, checked))
         };
-        let lease = self.context.fail_on_fault(start())?;
-        if nowait::ends_while_waited_for(&self.context, &lease.stream) {
+        let (lease, checked) = self.context.fail_on_fault(start())?;
+        // The checker needs the program to go on while libgomp takes the region to be running.
+        if checked.is_none() && nowait::ends_while_waited_for(&self.context, &lease.stream) {
             complete_task();
             return Ok(());
         }
@@ -110,6 +114,7 @@ impl Regions {
                 Err(_) if offmap_exit::has_begun() => {}
                 fault => drop(context.fail_on_fault(fault)),
             }
+            checked.inspect(Checked::complete);
             complete_task();
         })?)
     }
@@ -133,7 +138,13 @@ impl Regions {
         }
     }
 
-    fn submit(&self, region: Region, stream: &Stream) -> Outcome<()> {
+    fn submit(&self, region: Region, stream: &Stream, mode: Mode) -> Outcome<Option<Checked>> {
+        let arguments = Arguments::InBlock(region.variables);
+        let launch = |checked: Option<&_>| self.launch(region, stream, checked);
+        (self.context.check).launch((stream, mode), region.kernel, arguments, launch)
+    }
+
+    fn launch(&self, region: Region, stream: &Stream, checked: Option<&Checked>) -> Outcome<()> {
         let (context, kernel, request) = (&self.context, region.kernel, region.request);
         self.queues.wait_for_all()?;
         if context.engine.has_cuda_streams() {
@@ -156,7 +167,7 @@ impl Regions {
                 variables: region.variables,
                 stacks,
             });
-            context.launch((stream, 0), &mut operation, kernel, launch)?;
+            context.launch((stream, 0), &mut operation, kernel, launch, checked)?;
             Ok(operation.finish())
         };
         if kernel.stack_bytes == 0 {

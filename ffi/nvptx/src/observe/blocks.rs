@@ -17,6 +17,8 @@ pub struct Block {
     pub id: u64,
     /// The call that allocated it.
     pub call: Site,
+    /// Freeing it is up to libgomp alone.
+    pub is_libgomps: bool,
     /// What that call counted for it, as an allocation and as uploads.
     pub map: Tally,
     pub uploads: Tally,

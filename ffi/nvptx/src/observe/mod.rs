@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use offmap::{Device, FiniReport, Map, Stream};
 use offmap_places::Site;
-use offmap_protocol::{Bytes, Operation, Printable, Settings, debug_hint};
+use offmap_protocol::{Bytes, Finding, Operation, Printable, Settings, debug_hint};
 
 use self::blocks::Nowait;
 use self::nvtx::Nvtx;
@@ -202,14 +202,14 @@ impl Observer {
         }
     }
 
-    /// A call that has begun has allocated `block`.
+    /// A call that has begun has allocated `block`. One that `is_libgomps` never counts as a leak.
     #[inline]
-    pub fn alloc(&self, block: Map) {
+    pub fn alloc(&self, block: Map, is_libgomps: bool) {
         if let Some(watch) = &self.watch {
             let site = watch.current().map_or(Site::UNKNOWN, |call| call.site);
             let stats = watch.device.peek_stats();
             let mut record = watch.record.lock();
-            record.alloc(block, site);
+            record.alloc(block, site, is_libgomps);
             record.sample(&stats);
         }
     }
@@ -276,6 +276,16 @@ impl Observer {
             }
             None if has_faulted => {}
             None => failure::suggest_check(),
+        }
+    }
+
+    /// A function that adds a finding to the report, and delivers that in case the program crashes.
+    pub fn finding_sink(&self) -> impl Fn(Finding) + Send + Sync + use<> {
+        let target = (self.watch.as_ref()).map(|watch| (watch.session, watch.index));
+        move |finding| {
+            if let Some((session, index)) = target {
+                session.update(index, |device| device.findings.push(finding));
+            }
         }
     }
 

@@ -29,6 +29,8 @@ pub struct Record {
     pub profile: Profile,
     pub blocks: Blocks,
     pub waits: Waits,
+    /// The rows of each queue's last copy and last kernel.
+    last_rows: BTreeMap<u32, [Option<Row>; 2]>,
     pub unchanged: Unchanged,
     remapping: Remapping,
     pub serialising: Serialising,
@@ -42,6 +44,7 @@ impl Record {
             profile,
             blocks: Blocks::default(),
             waits: Waits::default(),
+            last_rows: BTreeMap::new(),
             unchanged: Unchanged::default(),
             remapping: Remapping::default(),
             serialising: Serialising::default(),
@@ -61,6 +64,7 @@ impl Record {
     ) -> Option<Span> {
         if queue != 0 {
             self.waits.submit(queue, kernel.map(|kernel| &kernel.label));
+            self.last_rows.entry(queue).or_default()[usize::from(kernel.is_some())] = Some(row);
         }
         if queue == 0 || self.profile.operation(row) != Operation::Download {
             for download in self.serialising.next(queue) {
@@ -103,12 +107,13 @@ impl Record {
         drop(self.serialising.next(0));
     }
 
-    pub fn alloc(&mut self, map: Map, site: Site) {
+    pub fn alloc(&mut self, map: Map, site: Site, is_libgomps: bool) {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let mut block = Block {
             size: map.size,
             id: NEXT_ID.fetch_add(1, Relaxed),
             call: site,
+            is_libgomps,
             map: Tally::one(map.size),
             ..Block::default()
         };
@@ -178,11 +183,19 @@ impl Record {
         let waits = std::mem::take(&mut self.waits);
         // A program that libgomp has ended had no chance to wait or to free.
         if !device.was_aborted() {
-            device.unwaited.extend(waits.unwaited());
+            device.unwaited.extend(waits.unwaited().map(|mut work| {
+                let row = self.last_rows[&work.queue][usize::from(work.kernel.is_some())];
+                work.place = row
+                    .map(|row| self.profile.site(row).place())
+                    .unwrap_or_default();
+                work
+            }));
             device.unwaited.extend(unwaited_regions(&blocks));
         }
         if is_clean && !device.was_aborted() {
-            let unfreed = blocks.iter().filter(|block| block.nowait.is_none());
+            let unfreed = blocks
+                .iter()
+                .filter(|b| b.nowait.is_none() && !b.is_libgomps);
             device.unfreed.add(unfreed.clone().map(|block| block.size));
             let earlier = std::mem::take(&mut device.unfreed.lines).into_iter();
             device.unfreed.lines = Mapped::merge(earlier.chain(by_line(unfreed)));
@@ -201,6 +214,7 @@ fn unwaited_regions(blocks: &[Block]) -> impl Iterator<Item = Unwaited> {
         let entry = queues.entry(nowait.queue).or_default();
         (entry.queue, entry.openmp) = (nowait.queue, true);
         entry.kernel = Some(nowait.kernel.to_string());
+        entry.place = nowait.site.place();
         entry.operations += 1;
     }
     queues.into_values()

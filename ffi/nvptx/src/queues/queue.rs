@@ -73,10 +73,13 @@ impl Queue {
     /// answer is "busy", and that wait fails. A program that asks again is polling in a loop and is
     /// told "idle"; it fails at its next wait or at exit.
     pub fn poll(&self) -> Outcome<bool> {
+        let is_hidden = self.context.check.hides_idle(self.number);
         let is_idle = self.context.device.poll(&self.stream().ticket());
+        let is_idle = is_idle.map(|is_idle| is_idle && !is_hidden);
         if is_idle != Ok(false) {
             let _call = self.context.observer.call(Operation::Wait);
             self.context.observer.wait(self.number);
+            self.context.check.wait(self.number);
         }
         match self.context.fail_on_fault(is_idle) {
             Err(Failure::Fault) => Ok(self.told_busy_after_fault.swap(true, Ordering::AcqRel)),
@@ -88,6 +91,7 @@ impl Queue {
         let (device, stream) = (&self.context.device, self.stream());
         let _call = self.context.observer.call(Operation::Wait);
         self.context.observer.wait(self.number);
+        self.context.check.wait(self.number);
         let waited = stream.synchronize().and_then(|()| device.give_way());
         self.context.fail_on_fault(waited)
     }
@@ -95,6 +99,7 @@ impl Queue {
     /// Makes this queue wait for the work so far on `other`.
     pub fn wait_for(&self, other: &Self) -> Outcome<()> {
         self.context.observer.join(other.number, self.number);
+        self.context.check.join(other.number, self.number);
         (self.context).defer_fault(self.stream().wait_for(&other.stream()))
     }
 
@@ -116,10 +121,11 @@ impl Queue {
 
     /// The `CUstream`, on which the program may now launch work of its own.
     pub fn expose(&self) -> *mut c_void {
-        match self.context.engine.has_cuda_streams() {
-            true => self.stream().expose().0 as *mut c_void,
-            false => std::ptr::null_mut(),
+        if !self.context.engine.has_cuda_streams() {
+            return std::ptr::null_mut();
         }
+        self.context.check.share_stream();
+        self.stream().expose().0 as *mut c_void
     }
 
     /// Waits for the queue and moves it to the program's stream, which stays the program's.
@@ -132,6 +138,7 @@ impl Queue {
             return Err("the host device cannot use a CUDA stream".into());
         }
         self.wait()?;
+        self.context.check.share_stream();
         let (old, raw) = (self.stream(), RawStream(raw as usize));
         if old.is_shared() && old.expose() == raw {
             return Ok(());

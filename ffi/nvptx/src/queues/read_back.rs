@@ -62,6 +62,10 @@ impl ReadBack {
 
     /// Begins a synchronous construct whose own block starts at `own`. Its launch counts as one write.
     pub fn begin(&self, context: &Context, kernel: &Kernel, own: u64) -> Option<Construct> {
+        // The checker must see each download.
+        if context.settings.check {
+            return None;
+        }
         let block = context.device.find_untracked(own)?;
         let is_worthwhile = context.engine.has_cuda_streams() && block.size <= LARGEST_BLOCK as u64;
         is_worthwhile.then(|| Construct {

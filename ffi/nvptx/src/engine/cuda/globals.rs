@@ -27,16 +27,35 @@ impl Gpu {
 
     /// Sets a global of a module that has yet to run, and waits until every stream would see it.
     pub fn initialise(&self, global: Range<u64>, bytes: &[u8]) -> Outcome<()> {
-        let (to, from, len) = (global.start, bytes.as_ptr().cast(), bytes.len());
-        if global.end - to < len as u64 {
+        if global.end - global.start < bytes.len() as u64 {
             return Err("a global of the image's runtime has an unexpected size".into());
         }
         // libgomp holds its device lock, which exit needs, so this must not wait for the queues.
-        let stream = self.side_stream;
-        // SAFETY: both ranges hold that many bytes, and the copy is waited for.
+        // SAFETY: the global holds that many bytes.
+        Ok(unsafe { self.write(global.start, bytes) }?)
+    }
+
+    /// Copies to the device and waits for that, but not for the program's work.
+    ///
+    /// # Safety
+    ///
+    /// No work is using the range.
+    pub unsafe fn write(&self, to: u64, bytes: &[u8]) -> offmap::Result<()> {
+        let (from, len, stream) = (bytes.as_ptr().cast(), bytes.len(), self.side_stream);
+        // SAFETY: by this function's contract, and the copy is waited for.
         unsafe {
             call!(self.driver.cuMemcpyHtoDAsync_v2(to, from, len, stream))?;
-            Ok(call!(self.driver.cuStreamSynchronize(stream))?)
+            call!(self.driver.cuStreamSynchronize(stream))
+        }
+    }
+
+    /// Copies from the device in the same way.
+    pub fn read(&self, from: u64, bytes: &mut [u8]) -> offmap::Result<()> {
+        let (to, len, stream) = (bytes.as_mut_ptr().cast(), bytes.len(), self.side_stream);
+        // SAFETY: the driver checks the device's range, and the copy is waited for.
+        unsafe {
+            call!(self.driver.cuMemcpyDtoHAsync_v2(to, from, len, stream))?;
+            call!(self.driver.cuStreamSynchronize(stream))
         }
     }
 

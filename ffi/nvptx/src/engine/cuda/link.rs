@@ -10,7 +10,7 @@ use offmap::backend::cuda::driver::{Handle, OUT_OF_MEMORY};
 use offmap_protocol::Settings;
 use offmap_ptx::lanes::Region;
 use offmap_ptx::memory::{self, StackSizes};
-use offmap_ptx::{Edits, heap};
+use offmap_ptx::{Edits, heap, watch};
 
 use super::api::call;
 use super::gpu::Gpu;
@@ -35,6 +35,9 @@ impl Gpu {
         let mut edited = offmap_ptx::edit(&image.objects, edits);
         let mut stacks = StackSizes::measure(&edited.objects, settings.kernel_stack);
         memory::add_alarms(&mut edited.objects, &stacks, settings.heap);
+        if settings.check {
+            watch::instrument_all(&mut edited.objects);
+        }
         let tuned = edited.tuned;
         gomp::get().debug(format_args!("offmap: tuned {tuned} of the image's objects"));
         let linked = edited.is_changed().then(|| self.link(&edited.objects));

@@ -1,0 +1,77 @@
+//! The memory that an operation is known to use.
+
+use std::sync::Arc;
+
+use crate::blocks::Block;
+use crate::ranges::Ranges;
+
+/// What an operation does within one block.
+pub struct BlockUse {
+    pub block: Arc<Block>,
+    pub reads: Ranges,
+    pub writes: Ranges,
+}
+
+/// In order of the blocks' numbers. It may lack accesses, but all that it has really happen, so a
+/// conflict between two footprints is never a false alarm.
+#[derive(Default)]
+pub struct Footprint(Vec<BlockUse>);
+
+/// A byte that two operations both use, and at least one of them writes.
+pub struct Conflict {
+    pub block: Arc<Block>,
+    pub address: u64,
+    /// Whether each of the two writes it.
+    pub writes: [bool; 2],
+}
+
+impl FromIterator<BlockUse> for Footprint {
+    fn from_iter<I: IntoIterator<Item = BlockUse>>(uses: I) -> Self {
+        let is_used = |each: &BlockUse| !each.reads.is_empty() || !each.writes.is_empty();
+        let mut uses: Vec<_> = uses.into_iter().filter(is_used).collect();
+        uses.sort_unstable_by_key(|each| each.block.number);
+        Self(uses)
+    }
+}
+
+impl Footprint {
+    /// The part of `reads` and `writes` that lies in `blocks`.
+    pub fn new(blocks: &[Arc<Block>], reads: &Ranges, writes: &Ranges) -> Self {
+        let within = |block: &Arc<Block>| BlockUse {
+            block: block.clone(),
+            reads: reads.within(block.data.clone()).collect(),
+            writes: writes.within(block.data.clone()).collect(),
+        };
+        blocks.iter().map(within).collect()
+    }
+
+    pub fn of_block(&self, block: &Block) -> Option<&BlockUse> {
+        let found = (self.0).binary_search_by_key(&block.number, |each| each.block.number);
+        Some(&self.0[found.ok()?])
+    }
+
+    pub fn conflict_with(&self, other: &Self) -> Option<Conflict> {
+        self.0.iter().find_map(|ours| {
+            let theirs = other.of_block(&ours.block)?;
+            let pairs = [
+                (&ours.writes, &theirs.writes, [true, true]),
+                (&ours.writes, &theirs.reads, [true, false]),
+                (&ours.reads, &theirs.writes, [false, true]),
+            ];
+            pairs.into_iter().find_map(|(a, b, writes)| {
+                Some(Conflict {
+                    address: a.first_shared(b)?,
+                    block: ours.block.clone(),
+                    writes,
+                })
+            })
+        })
+    }
+
+    /// Where its accesses to each block begin and end. A conflict that is not all over a block is
+    /// most likely there, as when two halves of an array overlap by a row.
+    pub fn edges(&self) -> impl Iterator<Item = u64> {
+        let sets = self.0.iter().flat_map(|each| [&each.writes, &each.reads]);
+        sets.filter_map(Ranges::ends).flatten()
+    }
+}
