@@ -33,7 +33,7 @@ def build(source: str, *flags: str) -> str:
     output = Path(tempfile.mkdtemp(dir=_programs.name)) / path.stem
     warnings = ["-Wall", "-Wextra", "-Werror"]
     position = [] if "-shared" in flags else ["-no-pie"]
-    subprocess.run([compiler, "-O2", *position, *warnings, model, *target, path, *flags, "-o", output], check=True)
+    subprocess.run([compiler, "-O2", *position, *warnings, model, *target, path, *flags, "-o", output], cwd=output.parent, check=True)
     return str(output)
 
 
