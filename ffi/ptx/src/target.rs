@@ -8,6 +8,7 @@ const TESTED_VERSIONS: [&str; 4] = ["6.0", "6.3", "7.0", "7.3"];
 
 /// The first target whose atomic addition takes doubles.
 const ADDS_DOUBLES: u32 = 60;
+const RUNS_LANES_APART: u32 = 70;
 
 /// 2^-100. The GPU's addition of floats takes subnormal inputs and results as zero. With a term at
 /// least this large, such an input is lost in rounding anyway, and no result is subnormal.
@@ -24,8 +25,17 @@ pub fn has_tested_version(text: &str) -> bool {
 
 /// `text` for a target that has atomic addition of every type.
 pub fn with_atomic_addition(text: &str) -> Option<String> {
+    with_least_target(text, ADDS_DOUBLES)
+}
+
+/// `text` for a target on which a lane that waits for another lets that one run.
+pub fn with_independent_lanes(text: &str) -> Option<String> {
+    with_least_target(text, RUNS_LANES_APART)
+}
+
+fn with_least_target(text: &str, least: u32) -> Option<String> {
     let target: u32 = value_after(text, "\n.target sm_")?.parse().ok()?;
-    let [old, new] = [target, target.max(ADDS_DOUBLES)].map(|n| format!("\n.target sm_{n}"));
+    let [old, new] = [target, target.max(least)].map(|n| format!("\n.target sm_{n}"));
     Some(text.replacen(&old, &new, 1))
 }
 

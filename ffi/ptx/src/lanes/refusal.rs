@@ -20,7 +20,7 @@ pub enum Refusal {
     NumbersThreads,
     EarlyEffect,
     CostlySetup,
-    FixedTeams,
+    LimitedSimd,
     LimitedTeams,
     InnerSimd,
     RowWalk,
@@ -42,7 +42,7 @@ impl fmt::Display for Refusal {
             Self::UnknownShape => "is not laid out as GCC 12 to 16 lay out a region",
             Self::NoTeams => "has no `teams` construct",
             Self::NoDistribution => "has no `distribute` loop, or has `dist_schedule` with a chunk",
-            Self::InnerParallel => "starts `parallel` regions inside a loop, or more than one",
+            Self::InnerParallel => "has more than one `parallel` construct",
             Self::NumbersTeams => "numbers or counts its teams, or has several `distribute` loops",
             Self::NumbersThreads => {
                 "numbers or counts its threads, or does not have exactly one worksharing loop"
@@ -52,9 +52,8 @@ impl fmt::Display for Refusal {
                 "has a loop or a large copy outside its worksharing loop, as a large \
                  `firstprivate` or `reduction` variable or a non-rectangular `collapse` needs"
             }
-            Self::FixedTeams => {
-                "has `num_teams` with `reduction`, `lastprivate`, `simd`, a chunked schedule or \
-                 other work for each team"
+            Self::LimitedSimd => {
+                "has `simd` with `thread_limit` or `num_threads`, and `num_teams` or an inner `parallel`"
             }
             Self::LimitedTeams => {
                 "has its teams limited by `omp_set_num_teams` or a variable such as `OMP_NUM_TEAMS_DEV`"
@@ -74,8 +73,8 @@ impl fmt::Display for Refusal {
                 return write!(f, "has over {MOST_FRAME_BYTES} bytes of private variables");
             }
             Self::AtomicUpdate => {
-                "has an atomic or a reduction that captures a value, or that is not a sum, a \
-                 product, a minimum, a maximum or a bitwise operation on 32 or 64 bits"
+                "has an atomic or a reduction that is not a sum, a product, a minimum, a maximum or \
+                 a bitwise operation on 32 or 64 bits, or that captures anything but an integer sum"
             }
         })
     }

@@ -102,7 +102,13 @@ impl<'f, 'a> Graph<'f, 'a> {
     }
 
     /// The literal or the symbol that `operand` is sure to hold at `at`, through any moves.
-    pub fn constant(&self, mut operand: &'a str, mut at: usize) -> Option<&'a str> {
+    pub fn constant(&self, operand: &'a str, at: usize) -> Option<&'a str> {
+        self.origin(operand, at)
+            .filter(|name| !name.starts_with('%'))
+    }
+
+    /// The literal, the symbol or the register that `operand` is a copy of at `at`.
+    pub fn origin(&self, mut operand: &'a str, mut at: usize) -> Option<&'a str> {
         for _ in 0..self.function.len() {
             if !operand.starts_with('%') {
                 return Some(operand);
@@ -115,7 +121,7 @@ impl<'f, 'a> Graph<'f, 'a> {
                 [to, from] if to == operand && line.verb() == "mov" && line.guard.is_none() => {
                     (operand, at) = (from, writer);
                 }
-                _ => return None,
+                _ => return Some(operand),
             }
         }
         None

@@ -9,14 +9,13 @@ use crate::syntax::{Access, Frame, Line, bits};
 
 /// What takes the place of the prologue at `at`.
 pub fn prologue(frame: &Frame, at: usize, frames: &Frames) -> String {
-    let in_memory = |area: &str, register: &str, bytes: u64| {
-        let (name, alignment) = (format!("%offmap_{area}{at}"), frame.alignment);
-        format!(
-            ".local .align {alignment} .b8 {name}[{bytes}];\ncvta.local.u64 {register},{name};\n"
-        )
-    };
     let variables = if frames.has_escaped(at) {
-        in_memory("frame", frame.pointer, frame.bytes.max(1))
+        in_memory(
+            frame,
+            &format!("frame{at}"),
+            frame.pointer,
+            frame.bytes.max(1),
+        )
     } else {
         // Its address is only ever compared, so any will do that nothing else has.
         let (words, address) = (frame.bytes / 4 + 1, 1 << 62 | (at as u64) << 32);
@@ -25,13 +24,39 @@ pub fn prologue(frame: &Frame, at: usize, frames: &Frames) -> String {
             frame.pointer
         )
     };
+    variables + &stack(frame, at)
+}
+
+/// The part of that which makes room for the arguments of variadic calls.
+pub fn stack(frame: &Frame, at: usize) -> String {
     match frame.stack_bytes {
-        0 => variables + &format!("mov.u64 {},0;\n", frame.stack),
-        bytes => variables + &in_memory("stack", frame.stack, bytes),
+        0 => format!("mov.u64 {},0;\n", frame.stack),
+        bytes => in_memory(frame, &format!("stack{at}"), frame.stack, bytes),
     }
 }
 
-/// The load or the store in `line`, if it goes to a known place. `type_of` gives a register's type.
+fn in_memory(frame: &Frame, name: &str, register: &str, bytes: u64) -> String {
+    format!(
+        ".local .align {} .b8 %offmap_{name}[{bytes}];\ncvta.local.u64 {register},%offmap_{name};\n",
+        frame.alignment
+    )
+}
+
+/// What loads `%offmap_old` from a place in the lane's own frame, and what stores `%offmap_new` there.
+pub fn load_and_store<'a>(
+    place: &'a str,
+    data_type: &'a str,
+    frames: &Frames<'a>,
+) -> Option<[String; 2]> {
+    let edit = |text: String| access(&Line::parse(&text), frames, |_| Some(data_type));
+    Some([
+        edit(format!("ld.{data_type} %offmap_old,{place};"))?,
+        edit(format!("st.{data_type} {place},%offmap_new;"))?,
+    ])
+}
+
+/// The load or the store in `line`, if it goes to a known place of the lane's own.
+/// `type_of` gives a register's type.
 pub fn access<'a>(
     line: &Line<'a>,
     frames: &Frames<'a>,
@@ -39,6 +64,9 @@ pub fn access<'a>(
 ) -> Option<String> {
     let access = Access::of(line)?;
     let start = frames.pointee(access.base)?.plus(access.offset);
+    if frames.is_shared(start.frame) {
+        return None;
+    }
     let steps = if frames.has_escaped(start.frame) {
         let (opcode, value) = (
             &line.opcode[3..],

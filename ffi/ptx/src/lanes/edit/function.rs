@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{frames, updates};
-use crate::lanes::proof::{LOCK, Statements, UNLOCK, Update};
+use super::{captures, frames, updates};
+use crate::lanes::proof::{LOCK, Reduction, Statements, UNLOCK, Update};
 use crate::syntax::{Function, Kind, Line};
 
 /// A function's statements, as the edit has left each so far.
@@ -19,7 +19,7 @@ impl<'e, 'a> Edit<'e, 'a> {
     pub fn new(
         function: &'e Function<'a>,
         statements: &Statements<'a>,
-        reductions: &[usize],
+        reductions: &[Reduction],
     ) -> Self {
         let updates: HashMap<_, _> = statements.updates.iter().map(|u| (u.at, u)).collect();
         let mut edit = Self {
@@ -29,7 +29,12 @@ impl<'e, 'a> Edit<'e, 'a> {
         };
         for at in 0..function.len() {
             let text = match updates.get(&at) {
-                Some(update) => edit.update(update, statements, reductions.contains(&at)),
+                Some(update) => {
+                    edit.update(update, statements, reductions.iter().find(|r| r.at == at))
+                }
+                None if statements.captures.contains(&at) => {
+                    captures::edit(&function.lines[at], &statements.frames)
+                }
                 None => statement(function, statements, at),
             };
             edit.texts.push(text);
@@ -41,24 +46,18 @@ impl<'e, 'a> Edit<'e, 'a> {
         &mut self,
         update: &Update<'a>,
         statements: &Statements<'a>,
-        may_wait: bool,
+        reduction: Option<&Reduction>,
     ) -> String {
-        let data_type = update.term.data_type;
-        let in_frame = |text: String| {
-            frames::access(&Line::parse(&text), &statements.frames, |_| Some(data_type))
-        };
-        let load = in_frame(format!("ld.{data_type} %offmap_old,{};", update.address));
-        let store = in_frame(format!("st.{data_type} {},%offmap_old;", update.address));
-        let steps = match load.zip(store) {
-            Some((load, store)) => {
-                load + "OPERATION %offmap_old,%offmap_old,%offmap_term;\n" + &store
+        let (address, data_type) = (update.address, update.term.data_type);
+        let steps = match frames::load_and_store(address, data_type, &statements.frames) {
+            Some([load, store]) => {
+                load + "OPERATION %offmap_new,%offmap_old,%offmap_term;\n" + &store
             }
             None => {
                 self.combiners.insert(updates::combiner(update));
-                match may_wait {
-                    true => updates::accumulation(),
-                    false => updates::AT_ONCE.into(),
-                }
+                reduction.map_or(updates::AT_ONCE.into(), |r| {
+                    updates::accumulation(r.ends_at_join)
+                })
             }
         };
         let (text, line) = (

@@ -10,9 +10,9 @@ use std::fmt::Write;
 use super::function::Edit;
 use super::inline;
 use super::kernel::{self, PARAMETERS};
-use crate::lanes::proof::{self, PRINT, Proof};
+use crate::lanes::proof::{self, Fork, PRINT, Proof};
 use crate::syntax::{DEFINITION, Function, Graph, Image, Item, Object, Symbol, names, rename};
-use crate::target::with_atomic_addition;
+use crate::target::with_independent_lanes;
 
 /// The version of a function that one lane runs.
 struct Copy {
@@ -104,7 +104,7 @@ impl<'a> Additions<'a> {
     fn call(&mut self, block: &str, name: &str, symbol: Symbol<'a>) -> Option<String> {
         if !self.copies.contains_key(&symbol) {
             let function = Function::parse(self.image.definition(symbol).text);
-            let statements = proof::check(&Graph::new(&function)?, None, |_| false).ok()?;
+            let statements = proof::check(&Graph::new(&function)?, Fork::None, |_| false).ok()?;
             let body = self.link(Edit::new(&function, &statements, &[]), symbol.object)?;
             let inlined = inline::prepare(&body, statements.frame_bytes > 0);
             self.copies.insert(symbol, Copy { body, inlined });
@@ -166,7 +166,7 @@ impl<'a> Additions<'a> {
                 new_name(symbol)
             );
         }
-        with_atomic_addition(&(text + &self.kernels + "\0"))
+        with_independent_lanes(&(text + &self.kernels + "\0"))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::frames::Fork;
 use super::statements;
 use super::updates::{LOCK, UNLOCK};
 use crate::lanes::refusal::{Refusal, require};
@@ -95,7 +96,7 @@ impl<'a> Callees<'a> {
     fn judge(&mut self, symbol: Symbol<'a>) -> Result<u64, Refusal> {
         let function = Function::parse(self.image.definition(symbol).text);
         let graph = Graph::new(&function).ok_or(Refusal::UnknownShape)?;
-        let own = statements::check(&graph, None, |_| false)?;
+        let own = statements::check(&graph, Fork::None, |_| false)?;
         Ok(own.frame_bytes + self.of(&function, symbol.object, |_| false)?)
     }
 }

@@ -7,6 +7,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use crate::lanes::outline::PARALLEL;
 use crate::syntax::{Access, Function, Kind, Line, Part, address, registers};
 
 /// A larger frame is taken to escape, so that it is never kept in registers.
@@ -45,18 +46,29 @@ enum Value {
     Other,
 }
 
+/// How a function passes its frame to the body of a `parallel` region.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fork {
+    None,
+    /// The lane that makes this call runs the body itself, so its arguments go nowhere else.
+    OnOneLane(usize),
+    /// Other lanes run the body, which gets its argument in this statement. They share the frame.
+    Shared(Option<usize>),
+}
+
 #[derive(Default)]
 pub struct Frames<'a> {
     /// A cell that is missing has been given nothing but zero.
     values: HashMap<Cell<'a>, Value>,
     sizes: HashMap<usize, i64>,
     escaped: HashSet<usize>,
+    /// The frame that other lanes reach too, if it escapes.
+    shared: Option<usize>,
     has_changed: bool,
 }
 
 impl<'a> Frames<'a> {
-    /// The call at `inlined` is followed by its callee, so its arguments go nowhere else.
-    pub fn of(function: &Function<'a>, inlined: Option<usize>) -> Self {
+    pub fn of(function: &Function<'a>, fork: Fork) -> Self {
         let mut frames = Self::default();
         for (at, kind) in function.kinds.iter().enumerate() {
             if let Kind::Frame(frame) = kind {
@@ -68,8 +80,17 @@ impl<'a> Frames<'a> {
             }
         }
         while std::mem::take(&mut frames.has_changed) {
-            let statements = (0..function.len()).filter(|&at| Some(at) != inlined);
-            statements.for_each(|at| frames.step(function, at));
+            for (at, line) in function.lines.iter().enumerate() {
+                match fork {
+                    Fork::OnOneLane(call) if call == at => {}
+                    Fork::Shared(Some(data)) if data == at => frames.lose_track(function, line, at),
+                    _ => frames.step(function, at),
+                }
+            }
+        }
+        if matches!(fork, Fork::Shared(_)) {
+            let fork = function.calls_of(PARALLEL).pop().unwrap_or(0);
+            frames.shared = frames.escaped.iter().copied().find(|&at| at < fork);
         }
         frames
     }
@@ -90,6 +111,10 @@ impl<'a> Frames<'a> {
 
     pub fn has_escaped(&self, frame: usize) -> bool {
         self.escaped.contains(&frame)
+    }
+
+    pub fn is_shared(&self, frame: usize) -> bool {
+        self.shared == Some(frame)
     }
 
     fn value(&self, part: Part<'a>) -> Option<Value> {

@@ -2,6 +2,8 @@
 
 mod callees;
 mod frames;
+mod mapping;
+mod reductions;
 mod region;
 mod share;
 mod simd;
@@ -10,7 +12,9 @@ mod updates;
 mod walk;
 
 pub use self::callees::{Callees, PRINT};
-pub use self::frames::{Frames, Place};
+pub use self::frames::{Fork, Frames, Place};
+pub use self::mapping::Mapping;
+pub use self::reductions::Reduction;
 pub use self::region::{NEXT_TEAM, Parallel, Proof, prove};
 pub use self::share::{Division, Share};
 pub use self::statements::{Statements, check};

@@ -1,20 +1,18 @@
-//! Shows that a region is one worksharing loop, and that each lane may be a team or a thread of it.
-//!
-//! Without `num_teams`, OpenMP lets the implementation choose the number of teams, and give each as
-//! few as one thread. The edit makes as many teams as there are iterations. With `num_teams` it keeps
-//! that number, and each lane runs one thread together with a copy of its team's own code, which
-//! must therefore have no effect.
+//! Shows that a region is one worksharing loop, or one in another, whose teams and threads are not
+//! told apart by their numbers.
 
 use std::collections::HashSet;
 use std::ops::Range;
 
 use super::callees::Callees;
-use super::frames::Frames;
+use super::frames::Fork;
+use super::mapping::{Mapping, can_copy_team, has_effect};
+use super::reductions::{Reduction, accesses_after};
 use super::share::{self, Division, Share};
 use super::simd::{self, Simd};
-use super::statements::{self, Statements, is_simt};
+use super::statements::{self, Statements, copied_bytes};
 use super::walk::{self, Walk};
-use crate::lanes::outline::{JOINED, PARALLEL};
+use crate::lanes::outline::{ARGUMENT, JOINED, PARALLEL};
 use crate::lanes::refusal::{MOST_FRAME_BYTES, Refusal, require};
 use crate::syntax::{Function, Graph, Kind};
 
@@ -26,10 +24,12 @@ const THREAD_QUERIES: [&str; 2] = ["omp_get_num_threads", "omp_get_thread_num"];
 /// What sets up a team or a thread now runs in every iteration, so it may copy no more than this.
 const MOST_COPIED_BYTES: u64 = 256;
 
-/// The `parallel` part of a combined construct.
+/// A region's `parallel` construct.
 pub struct Parallel<'a> {
     /// From the call to the label after the body.
     pub statements: Range<usize>,
+    /// The statement in which the body gets its argument.
+    pub data: Option<usize>,
     pub threads: Share<'a>,
     pub has_num_threads: bool,
 }
@@ -42,6 +42,7 @@ pub struct Proof<'a> {
     /// The call that starts each team. An optimised region may have more, for loops that are empty.
     pub next_team: usize,
     pub has_num_teams: bool,
+    pub mapping: Mapping,
     pub teams: Share<'a>,
     pub distribution: Division<'a>,
     pub parallel: Option<Parallel<'a>>,
@@ -49,8 +50,7 @@ pub struct Proof<'a> {
     pub walks: Vec<Walk<'a>>,
     /// The labels at which the worksharing loop is entered, and the loop over a row inside a walk.
     pub loop_heads: Vec<usize>,
-    /// The updates that come after every loop, which are the ends of reductions.
-    pub reductions: Vec<usize>,
+    pub reductions: Vec<Reduction<'a>>,
 }
 
 /// `function` is the outline of a region.
@@ -71,32 +71,59 @@ pub fn prove<'a>(function: &'a Function<'a>, callees: &mut Callees) -> Result<Pr
     let (Some(next_team), None) = (later_calls.next(), later_calls.next()) else {
         return Err(Refusal::UnknownShape);
     };
-    let has_num_teams = (team_calls.iter())
-        .any(|&at| graph.constant(function.lines[at].operands[1], at) != Some("0"));
-    let loops = graph.loops(&team_calls);
-    let is_in_loop = |at| loops.iter().any(|statements| statements.contains(&at));
+    let is_given = |argument: usize| {
+        let mut calls = team_calls.iter();
+        calls.any(|&at| graph.constant(function.lines[at].operands[argument], at) != Some("0"))
+    };
+    let has_num_teams = is_given(1);
+    let is_in = |loops: &[Vec<usize>], at| loops.iter().any(|statements| statements.contains(&at));
+    let outermost = graph.loops(&team_calls);
     require(
-        body.is_empty() || !is_in_loop(body.start),
-        Refusal::InnerParallel,
+        !is_in(&outermost, distribution.first()),
+        Refusal::NumbersTeams,
     )?;
-    require(!is_in_loop(distribution.first()), Refusal::NumbersTeams)?;
+    let is_nested = !body.is_empty() && is_in(&outermost, body.start);
     let parallel = (!body.is_empty())
         .then(|| parallel(&graph, &body))
         .transpose()?;
-
+    let loops = graph.loops(&[&team_calls[..], &Vec::from_iter(body.clone().next())].concat());
     let division = parallel.as_ref().and_then(|p| p.threads.division.as_ref());
+    let is_repeated = division.is_some_and(|division| is_in(&loops, division.first()));
+    require(!is_repeated, Refusal::NumbersThreads)?;
+
     let simd = division.and_then(|division| simd::find(&graph, division));
-    let simd = simd.filter(|simd| !is_in_loop(simd.lane));
-    let in_simd = |at| simd.is_some() && body.contains(&at);
-    let statements = statements::check(&graph, body.clone().next(), in_simd)?;
+    let simd = simd.filter(|simd| !is_in(&loops, simd.lane));
+    let check = |fork| statements::check(&graph, fork, |at| simd.is_some() && body.contains(&at));
+    let (mapping, statements) = match &parallel {
+        None if has_num_teams => (Mapping::Teams, check(Fork::None)?),
+        None => (Mapping::Iterations, check(Fork::None)?),
+        Some(_) if !has_num_teams && !is_nested => {
+            (Mapping::Iterations, check(Fork::OnOneLane(body.start))?)
+        }
+        Some(parallel) => {
+            let can_copy = |statements: &Statements<'a>| {
+                let is_replaced = |at| replaced.contains(&at);
+                !is_nested && can_copy_team(&graph, &statements.frames, parallel, is_replaced)
+            };
+            match check(Fork::OnOneLane(body.start)).ok().filter(can_copy) {
+                Some(statements) => (Mapping::Threads, statements),
+                None => (Mapping::Leaders, check(Fork::Shared(parallel.data))?),
+            }
+        }
+    };
     let frame_bytes = statements.frame_bytes + callee_bytes;
     require(frame_bytes <= MOST_FRAME_BYTES, Refusal::LargeFrames)?;
+    // A `simd` loop needs a thread for each iteration, and a team's threads run at the same time.
+    let has_limit = is_given(2) || parallel.as_ref().is_some_and(|p| p.has_num_threads);
+    let breaks_limit = mapping == Mapping::Leaders && simd.is_some() && has_limit;
+    require(!breaks_limit, Refusal::LimitedSimd)?;
 
     let mut proof = Proof {
         statements,
         replaced,
         next_team,
         has_num_teams,
+        mapping,
         teams,
         distribution,
         parallel,
@@ -105,8 +132,10 @@ pub fn prove<'a>(function: &'a Function<'a>, callees: &mut Callees) -> Result<Pr
         loop_heads: Vec::new(),
         reductions: Vec::new(),
     };
-    proof.check_loops(&graph, loops)?;
-    proof.check_team_code(&graph, &body)?;
+    let loops = proof.without_retries(loops);
+    proof.check_setup(&graph, &loops)?;
+    proof.find_walks(&graph, &loops)?;
+    proof.find_reductions(&graph, &loops);
     Ok(proof)
 }
 
@@ -176,6 +205,7 @@ fn parallel<'a>(graph: &Graph<'_, 'a>, body: &Range<usize>) -> Result<Parallel<'
     let num_threads = graph.function.lines[body.start].operands[2];
     Ok(Parallel {
         statements: body.clone(),
+        data: graph.function.writers(ARGUMENT).first().copied(),
         threads: threads.ok_or(Refusal::NumbersThreads)?,
         has_num_threads: graph.constant(num_threads, body.start) != Some("0"),
     })
@@ -187,28 +217,52 @@ impl<'a> Proof<'a> {
         (self.parallel.as_ref()).map_or(&self.teams, |parallel| &parallel.threads)
     }
 
-    /// Checks that all costly work belongs to the iterations, and finds walks and reductions.
-    fn check_loops(
-        &mut self,
-        graph: &Graph<'_, 'a>,
-        mut loops: Vec<Vec<usize>>,
-    ) -> Result<(), Refusal> {
-        let (function, updates) = (graph.function, &self.statements.updates);
+    fn body(&self) -> Range<usize> {
+        (self.parallel.as_ref()).map_or(0..0, |parallel| parallel.statements.clone())
+    }
+
+    fn without_retries(&self, mut loops: Vec<Vec<usize>>) -> Vec<Vec<usize>> {
         let is_retry = |statements: &[usize]| {
-            let mut retries = updates.iter().map(|update| &update.retry);
+            let mut retries = self.statements.updates.iter().map(|update| &update.retry);
             retries.any(|retry| statements.iter().all(|at| retry.contains(at)))
         };
         loops.retain(|statements| !is_retry(statements));
-        let end =
-            (self.parallel.as_ref()).map_or(self.next_team, |parallel| parallel.statements.end);
-        let is_work = graph.after(self.innermost().number.call, |at| at == end);
+        loops
+    }
+
+    /// Checks the code that runs more often than it would in GCC's teams and threads.
+    fn check_setup(&self, graph: &Graph<'_, 'a>, loops: &[Vec<usize>]) -> Result<(), Refusal> {
+        let (function, body) = (graph.function, self.body());
+        let has_real_teams = self.has_num_teams && self.mapping != Mapping::Threads;
+        let in_team = graph.after(self.teams.number.call, |at| at == self.next_team);
+        let in_thread = graph.after(self.innermost().number.call, |at| at == body.end);
+        let is_work = |at: usize| match self.mapping {
+            _ if body.contains(&at) => in_thread[at],
+            _ if has_real_teams => true,
+            Mapping::Leaders => in_team[at],
+            _ => body.is_empty() && in_team[at],
+        };
         let is_cheap = |at| copied_bytes(graph, at).is_none_or(|bytes| bytes <= MOST_COPIED_BYTES);
-        let is_setup_cheap = (0..function.len()).all(|at| is_work[at] || is_cheap(at))
-            && loops.iter().all(|statements| is_work[statements[0]]);
+        let is_retry = |statements: &[usize]| {
+            let mut captures = self.statements.captures.iter();
+            captures.any(|at| statements.contains(at) && function.lines[*at].opcode.contains("cas"))
+        };
+        let is_setup_cheap = (0..function.len()).all(|at| is_work(at) || is_cheap(at))
+            && (loops.iter()).all(|statements| is_work(statements[0]) || is_retry(statements));
         require(is_setup_cheap, Refusal::CostlySetup)?;
 
+        // Otherwise a lane learns only at the division whether there is a team for it.
+        let is_early = graph.before(self.distribution.first(), |at| starts_team(function, at));
+        let mut early =
+            (0..function.len()).filter(|at| is_early[*at] && !self.replaced.contains(at));
+        let acts_early = early.any(|at| has_effect(graph, &self.statements.frames, at));
+        require(has_real_teams || !acts_early, Refusal::EarlyEffect)
+    }
+
+    fn find_walks(&mut self, graph: &Graph<'_, 'a>, loops: &[Vec<usize>]) -> Result<(), Refusal> {
+        let function = graph.function;
         let of_share = share::dependents(function, &self.innermost().number.registers);
-        for statements in &loops {
+        for statements in loops {
             self.walks.extend(walk::find(graph, statements, &of_share)?);
         }
         let cuts: Vec<_> = self
@@ -216,6 +270,7 @@ impl<'a> Proof<'a> {
             .iter()
             .map(|walk| walk.at)
             .chain(function.calls_of(NEXT_TEAM))
+            .chain(function.calls_of(PARALLEL))
             .collect();
         for statements in loops.iter().chain(&graph.loops(&cuts)) {
             let is_outside = |at| statements.binary_search(at).is_err();
@@ -227,52 +282,28 @@ impl<'a> Proof<'a> {
         }
         self.loop_heads.sort_unstable();
         self.loop_heads.dedup();
-        for update in updates {
-            let follows = graph.after(update.at, |at| at == self.next_team);
-            if !loops.iter().any(|statements| follows[statements[0]]) {
-                self.reductions.push(update.at);
-            }
-        }
         Ok(())
     }
 
-    /// Checks the code that a lane may run more often than GCC's teams would.
-    fn check_team_code(&self, graph: &Graph<'_, 'a>, body: &Range<usize>) -> Result<(), Refusal> {
-        let function = graph.function;
-        let mut effects = (0..function.len())
-            .filter(|&at| !self.replaced.contains(&at))
-            .filter(|&at| has_effect(graph, &self.statements.frames, at));
-        // A lane learns only at the division whether there is an iteration for it.
-        let is_early = graph.before(self.distribution.first(), |at| starts_team(function, at));
-        require(
-            !effects.clone().any(|at| is_early[at]),
-            Refusal::EarlyEffect,
-        )?;
-        let has_blocks = (self.parallel.as_ref()).is_some_and(|p| p.threads.division.is_some());
-        let has_simd = (0..function.len()).any(|at| is_simt(function, at));
-        let can_be_copied = has_blocks && !has_simd && effects.all(|at| body.contains(&at));
-        require(!self.has_num_teams || can_be_copied, Refusal::FixedTeams)
-    }
-}
-
-/// The size that a call of `memcpy` or its like is given, or the largest one if that is not known.
-fn copied_bytes(graph: &Graph, at: usize) -> Option<u64> {
-    let call = graph.function.call(at)?;
-    let ("memcpy" | "memmove" | "memset", &[_, _, size]) = (call.callee, &call.arguments[..])
-    else {
-        return None;
-    };
-    let bytes = graph.constant(size, at).and_then(|text| text.parse().ok());
-    Some(bytes.unwrap_or(u64::MAX))
-}
-
-/// Whether a statement may change anything but a frame.
-fn has_effect<'a>(graph: &Graph<'_, 'a>, frames: &Frames<'a>, at: usize) -> bool {
-    let line = &graph.function.lines[at];
-    match line.verb() {
-        _ if copied_bytes(graph, at).is_some() => frames.pointee(line.operands[0]).is_none(),
-        "st" if !line.opcode.contains(".shared") => frames.place(line.operands[0]).is_none(),
-        "atom" => frames.place(line.operands[1]).is_none(),
-        _ => graph.function.call(at).is_some(),
+    fn find_reductions(&mut self, graph: &Graph<'_, 'a>, loops: &[Vec<usize>]) {
+        let (body, has_leaders) = (self.body(), self.mapping == Mapping::Leaders);
+        let is_loop = |at| loops.iter().any(|statements| statements[0] == at);
+        for update in &self.statements.updates {
+            let ends_at_join = has_leaders && body.contains(&update.at);
+            let end = if ends_at_join {
+                body.end
+            } else {
+                self.next_team
+            };
+            // The start of threads counts as a call.
+            let is_replaced = |at| self.replaced.contains(&at) && at != body.start;
+            let accesses =
+                accesses_after(graph, &self.statements, (update, end), is_loop, is_replaced);
+            self.reductions.extend(accesses.map(|accesses| Reduction {
+                at: update.at,
+                ends_at_join,
+                accesses,
+            }));
+        }
     }
 }

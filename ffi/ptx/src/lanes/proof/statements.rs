@@ -4,7 +4,7 @@
 //! loads, stores and branches does not depend on that. Its frame and its atomics do, and the edit
 //! replaces those. Everything else is refused.
 
-use super::frames::Frames;
+use super::frames::{Fork, Frames};
 use super::updates::{self, Update};
 use crate::lanes::refusal::{Refusal, require};
 use crate::syntax::{Function, Graph, Kind, Line, bits, names};
@@ -18,6 +18,8 @@ const ARITHMETIC: &str = "abs add and bfe bfi brev clz cnot copysign cos cvt cvt
 pub struct Statements<'a> {
     pub frames: Frames<'a>,
     pub updates: Vec<Update<'a>>,
+    /// The atomics whose result is used.
+    pub captures: Vec<usize>,
     /// The local memory that it needs.
     pub frame_bytes: u64,
 }
@@ -25,12 +27,12 @@ pub struct Statements<'a> {
 /// `simd` tells the statements that belong to a `simd` loop which has been proved apart.
 pub fn check<'a>(
     graph: &Graph<'a, 'a>,
-    inlined: Option<usize>,
+    fork: Fork,
     simd: impl Fn(usize) -> bool,
 ) -> Result<Statements<'a>, Refusal> {
     let function = graph.function;
     let is_reachable = graph.after(0, |_| false);
-    let (frames, mut frame_bytes) = (Frames::of(function, inlined), 0);
+    let (frames, mut frame_bytes) = (Frames::of(function, fork), 0);
     for at in (0..function.len()).filter(|&at| at == 0 || is_reachable[at]) {
         let line = &function.lines[at];
         match &function.kinds[at] {
@@ -45,11 +47,24 @@ pub fn check<'a>(
             _ => {}
         }
     }
+    let (updates, captures) = updates::find(function, &frames)?;
     Ok(Statements {
-        updates: updates::find(function, &frames)?,
+        updates,
+        captures,
         frames,
         frame_bytes,
     })
+}
+
+/// The size that a call of `memcpy` or its like is given, or the largest one if that is not known.
+pub fn copied_bytes(graph: &Graph, at: usize) -> Option<u64> {
+    let call = graph.function.call(at)?;
+    let ("memcpy" | "memmove" | "memset", &[_, _, size]) = (call.callee, &call.arguments[..])
+    else {
+        return None;
+    };
+    let bytes = graph.constant(size, at).and_then(|text| text.parse().ok());
+    Some(bytes.unwrap_or(u64::MAX))
 }
 
 fn local_bytes(directive: &str) -> Option<u64> {
