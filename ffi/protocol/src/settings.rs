@@ -106,7 +106,7 @@ impl Default for Settings {
             host_memory: None,
             heap: true,
             tuning: true,
-            lanes: false,
+            lanes: true,
             kernel_stack: None,
             kernel_heap: None,
             nowait: None,

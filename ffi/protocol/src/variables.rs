@@ -126,7 +126,7 @@ pub const VARIABLES: &[Variable] = &[
         name: "OFFMAP_LANES",
         flag: "lanes",
         value: Some("on|off"),
-        default: "off",
+        default: "on",
         meaning: "Spread the iterations of OpenMP loops over the lanes of each warp. off leaves the \
                   loops as GCC wrote them",
     },
