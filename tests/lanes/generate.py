@@ -3,6 +3,8 @@
 
 Usage: generate.py SEED LOOPS FILE.c|FILE.cpp|FILE.f90
 
+The program's argument, if it has one, is the number of the loop to start with.
+
 Every value is a small whole number, so the output is the same in whatever order a conforming
 implementation runs the iterations. Each loop runs at three sizes: a few iterations, fewer than a
 GPU has lanes, and more. An iteration adds to its cell, so one that runs twice shows too.
@@ -15,7 +17,7 @@ CELLS = 1 << 20
 COMBINED = "teams distribute parallel for"
 CONSTRUCTS = {
     COMBINED: 44, f"{COMBINED} simd": 26, "teams\ndistribute parallel for": 4, "teams distribute": 6,
-    "teams distribute simd": 3, "teams loop": 5, "parallel for": 1, "nested": 2, "inner simd": 2,
+    "teams distribute simd": 3, "teams loop": 5, "parallel for": 1, "nested": 10, "inner simd": 2,
 }
 SHAPES = {
     1: [[(0,), (1,), (31,), (33,), (257,)], [(1000,), (8449,), (40001,)], [(300007,), (700001,)]],
@@ -68,6 +70,7 @@ C_PRELUDE = """\
 #include <math.h>
 #include <omp.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 enum { CELLS = %d };
 struct mixed { signed char c; short h; float f; long l; };
@@ -178,6 +181,7 @@ FORTRAN_REDUCTIONS = [
     ("min", ["real(8)"], 99, "R = min(R, real(mod(at * 31, 1009_8) - at, 8))"),
     ("max", ["real(4)"], 4, "R = max(R, real(mod(at * 37, 100003_8)))"),
     ("max", ["integer"], 4, "R = max(R, int(mod(at * 37, 100003_8)))"),
+    (".or.", ["logical"], ".false.", "R = R .or. at == 5000"),
     ("ieor", ["integer(8)"], 77, "R = ieor(R, at * 7)"),
 ]
 
@@ -194,16 +198,23 @@ class Loop:
         self.steps = [rng.choice([1] * 8 + [2, 3, -1, -2, "two"]) for _ in range(self.depth)]
         self.starts = [rng.choice([0, 0, 1, 2, 7]) for _ in range(self.depth)]
         self.is_combined = "distribute parallel" in self.construct and "\n" not in self.construct
-        count = 0 if self.is_split or "\n" in self.construct else rng.choice([0, 0, 0, 0, 1, 1, 1, 2, 4])
+        self.is_nested = self.construct == "nested"
+        can_reduce = self.construct != "inner simd" and "\n" not in self.construct
+        count = rng.choice([0, 0, 0, 0, 1, 1, 1, 2, 4]) if can_reduce else 0
         self.reductions = [
             (f"r{n}", operator, rng.choice(types), start, statement.replace("R", f"r{n}"))
             for n, (operator, types, start, statement) in enumerate(rng.choices(reductions, k=count))
         ]
         self.has_last = self.is_combined and rng.random() < 0.12
         self.clauses = [f"reduction({operator}:{name})" for name, operator, *_ in self.reductions]
+        # A row is an iteration of the outer loop, whose team has work before and after the inner one.
+        self.has_row = self.is_nested and rng.random() < 0.6
+        self.inner_clauses = self.clauses + [f"reduction({rng.choice(['+', 'max'])}:row)"] * self.has_row
+        self.inner_clauses += ["collapse(2)"] * (self.depth == 3 and rng.random() < 0.5)
+        self.inner_clauses += [rng.choice(["num_threads(3)", "num_threads(two * 50)", "schedule(static, 1)"] + [""] * 7)]
         self.clauses += [f"collapse({self.collapse})"] * (self.collapse > 1) + ["lastprivate(last)"] * self.has_last
         options = []
-        if self.is_combined or self.construct == "teams distribute":
+        if self.is_combined or self.is_nested or self.construct == "teams distribute":
             options += [(0.15, "num_teams", [1, 3, 130, 5000, "two"]), (0.2, "thread_limit", [1, 5, 36, 256, "two * 64"])]
             options += [(0.03, "dist_schedule", ["static", "static, 100"])]
         if self.is_combined:
@@ -220,15 +231,16 @@ class Loop:
         """The directive before each loop of the nest."""
         clauses = " ".join(self.clauses + extra)
         outer, inner = {
-            "nested": ("teams distribute", "parallel for"), "inner simd": (COMBINED, "simd"),
+            "nested": ("teams distribute", " ".join(["parallel for", *self.inner_clauses])),
+            "inner simd": (COMBINED, "simd"),
         }.get(self.construct, (self.construct, None))
         return [f"target {outer} {clauses}".split("\n"), [inner] if inner else [], []]
 
-    def number(self):
-        """The expression that numbers the iterations from zero."""
+    def number(self, levels=3):
+        """The expression that numbers the iterations from zero. Loops below `levels` are at their first."""
         at = "0"
         for level, (start, step) in enumerate(zip(self.starts, self.steps)):
-            count = f"(i{level} - {start}) / {str(step).lstrip('-')}"
+            count = f"(i{level} - {start}) / {str(step).lstrip('-')}" if level < levels else 0
             at = f"({at}) * n{level} + {count}"
         return at
 
@@ -269,9 +281,14 @@ def c_loop(rng, name, is_cxx):
             text += f"{head} = end{level} + {step}; {index} >= {start}; {index} -= {-step})\n"
         else:
             text += f"{head} = {start}; {index} < end{level}; {index}" + ("++)\n" if step == 1 else f" += {step})\n")
+        if level == 0 and loop.has_row:
+            text += f"{{\nlong first = {loop.number(1)};\ndouble row = in[first];\nout[first] += n1 * n2 ? 2 : 0;\n"
     text += f"{{\nlong at = {loop.number()};\ndouble v = 1;\n" + "double scratch[4];\n" * (not is_private) + work + "\n"
     text += "".join(f"{statement}\n" for *_, statement in loop.reductions)
-    text += "last = 3 * at;\n" * loop.has_last + "out[at] += v;\n}\nmix(flag);\n"
+    if loop.has_row:
+        text += "row += v;\n" if "reduction(+:row)" in loop.inner_clauses else "row = fmax(row, v);\n"
+    text += "last = 3 * at;\n" * loop.has_last + "out[at] += v;\n}\n"
+    text += "if (n1 * n2) out[first + n1 * n2 - 1] += row + out[first];\n}\n" * loop.has_row + "mix(flag);\n"
     text += "".join(f"mix({variable});\n" for variable, *_ in loop.reductions)
     return text + "if (n0 * n1 * n2) mix(last);\n}\n", loop.sizes
 
@@ -299,9 +316,10 @@ def c_program(rng, loops, is_cxx):
     for number in range(loops):
         function, sizes = c_loop(rng, f"loop{number}", is_cxx)
         text += function
-        main += "hash = 0;\n" + "".join(f"RUN(loop{number}, {n0}, {n1}, {n2});\n" for n0, n1, n2 in sizes)
-        main += f'printf("loop{number} %lu\\n", hash);\nfflush(stdout);\n'
-    return text + f"""int main(void) {{
+        main += f"if (first <= {number}) {{\nhash = 0;\n" + "".join(f"RUN(loop{number}, {n0}, {n1}, {n2});\n" for n0, n1, n2 in sizes)
+        main += f'printf("loop{number} %lu\\n", hash);\nfflush(stdout);\n}}\n'
+    return text + f"""int main(int argc, char **argv) {{
+int first = argc > 1 ? atoi(argv[1]) : 0;
 for (long at = 0; at < CELLS + 64; at++) in_[at] = at * 7 % 11;
 #pragma omp target enter data map(to: in_, out_, sums_, counts_)
 {main}}}
@@ -317,15 +335,15 @@ def fortran_loop(rng, name):
     work = [text for text in rng.sample(FORTRAN_WORK, rng.choice([1, 2, 3])) if not (has_simd and ("atomic" in text or "total" in text))]
     shape, kind = rng.choice(["0:cells", "0:"]), rng.choice(["integer", "integer", "integer(8)"])
     text = f"""subroutine {name}(in, out, counts, grid, n0, n1, n2, two)
-real(8) :: in({shape}), out({shape}), grid(:, :), v, w(5)
+real(8) :: in({shape}), out({shape}), grid(:, :), v, w(5), row
 integer :: counts(0:15), flag, q
 integer, value :: n0, n1, n2, two
 {kind} :: i0, i1, i2
-integer(8) :: at, last
+integer(8) :: at, last, first
 """
     text += "".join(f"{kind} :: {variable}\n" for variable, _, kind, *_ in loop.reductions)
     text += "".join(f"{variable} = {start}\n" for variable, _, _, start, _ in loop.reductions) + "flag = 0\nlast = -1\n"
-    private = "private(at, v, w, q" + "".join(f", i{level}" for level in range(loop.collapse, loop.depth)) + ")"
+    private = "private(at, v, w, q, first, row" + "".join(f", i{level}" for level in range(loop.collapse, loop.depth)) + ")"
     directives = loop.directives([private])
     directives[0][0] += " map(tofrom: flag)"
     directives[1] = [f"{directive} private(at, v, w, q, i2)" for directive in directives[1]]
@@ -335,10 +353,15 @@ integer(8) :: at, last
         bounds = f"{last}, {start}" if str(step).startswith("-") else f"{start}, {last}"
         text += "".join(f"!$omp {directive.replace('parallel for', 'parallel do')}\n" for directive in directives[level])
         text += f"do i{level} = {bounds}, {step}\n"
+        if level == 0 and loop.has_row:
+            text += f"first = {loop.number(1)}\nrow = in(first)\nif (n1 * n2 > 0) out(first) = out(first) + 2\n"
     text += "\n".join([f"at = {loop.number()}", "v = 1", *work, *(statement for *_, statement in loop.reductions)])
-    text += "\nlast = 3 * at" * loop.has_last + "\nout(at) = out(at) + v\n" + "end do\n" * loop.depth
+    if loop.has_row:
+        text += "\nrow = row + v" if "reduction(+:row)" in loop.inner_clauses else "\nrow = max(row, v)"
+    text += "\nlast = 3 * at" * loop.has_last + "\nout(at) = out(at) + v\n" + "end do\n" * (loop.depth - 1)
+    text += "at = first + n1 * n2 - 1\nif (at >= first) out(at) = out(at) + row + out(first)\n" * loop.has_row + "end do\n"
     text += "!$omp end target teams\n" * ("\n" in loop.construct) + "if (n0 * n1 * n2 == 0) last = 0\n"
-    results = ["flag", "last", *(variable for variable, *_ in loop.reductions)]
+    results = ["flag", "last", *(f"count([{name}])" if kind == "logical" else name for name, _, kind, *_ in loop.reductions)]
     return text + "".join(f"call mix(real({result}, 8))\n" for result in results) + "end subroutine\n", loop.sizes
 
 
@@ -347,15 +370,18 @@ def fortran_program(rng, loops):
     for number in range(loops):
         subroutine, sizes = fortran_loop(rng, f"loop{number}")
         text += subroutine
-        main += "hash = 0\n"
+        main += f"if (first <= {number}) then\nhash = 0\n"
         for n0, n1, n2 in sizes:
             main += f"call loop{number}(in, out, counts, grid, {n0}, {n1}, {n2}, 2)\n"
             main += f"call finish(out, counts, {n0 * n1 * n2})\n"
-        main += f"print '(a, i0)', 'loop{number} ', hash\nflush(6)\n"
+        main += f"print '(a, i0)', 'loop{number} ', hash\nflush(6)\nend if\n"
     return text + f"""end module
 use loops
 real(8), save :: in(0:cells), out(0:cells) = 0, grid(8, 2) = 3
-integer, save :: counts(0:15) = 0
+integer, save :: counts(0:15) = 0, first = 0
+character(9) :: argument
+call get_command_argument(1, argument)
+if (argument /= '') read (argument, *) first
 do k = 0, cells
 in(k) = mod(k * 7, 11)
 end do

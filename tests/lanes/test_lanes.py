@@ -33,18 +33,17 @@ class Edits(unittest.TestCase):
     def compile(self, source, *flags):
         program = self.folder / source.name.replace(".", "-")
         run(f"{DRIVERS[source.suffix]}-12", "-fopenmp", "-no-pie", "-fno-pie", "-foffload=nvptx-none",
-            "-foffload-options=-lm -lgfortran", *flags, source, "-lm", "-o", program, cwd=self.folder)
+            "-foffload-options=-lm -lgfortran -latomic", *flags, source, "-lm", "-o", program, cwd=self.folder)
         return program
 
-    def compile_sum(self, *flags, setup=""):
-        (self.folder / "sum.c").write_text("#include <omp.h>\n" + SUM.replace("SETUP", setup))
-        return self.compile(self.folder / "sum.c", "-O2", *flags)
+    def compile_sum(self, setup="", other=""):
+        (self.folder / "sum.c").write_text("#include <omp.h>\n" + other + SUM.replace("SETUP", setup))
+        return self.compile(self.folder / "sum.c", "-O2")
 
     def edit(self, program, **variables):
         """The verdict on each function's last region, and the objects that changed."""
         objects = Path(tempfile.mkdtemp(dir=self.folder))
-        output = run("cargo", "run", "--quiet", "-p", "offmap-ptx", "--example", "edit", "--", program, objects,
-                     cwd=HERE, env=os.environ | variables)
+        output = run(os.environ["EDIT"], program, objects, env=os.environ | variables)
         return dict(re.findall(r"^(\w+)\S* (.*)", output, re.M)), sorted(objects.glob("*.edited.ptx"))
 
     def assemble(self, objects):
@@ -71,20 +70,25 @@ class Edits(unittest.TestCase):
             self.assertGreater(list(verdicts.values()).count("is spread"), len(verdicts) / 2, verdicts)
 
         with ThreadPoolExecutor(2) as pool:
-            list(pool.map(check, [("a.c", "-O0"), ("b.cpp", "-O3", "-g"), ("c.f90", "-O2", "-ffree-line-length-none")]))
+            list(pool.map(check, [("a.c", "-O1"), ("b.cpp", "-O3", "-g"), ("c.f90", "-O2", "-ffree-line-length-none")]))
 
     def test_an_untested_version_of_ptx_is_linked_untouched(self):
-        verdicts, objects = self.edit(self.compile_sum())
+        program = self.compile_sum()
+        verdicts, objects = self.edit(program)
         self.assertEqual(verdicts, {"main": "is spread"})
         self.assertTrue(objects)
-        verdicts, objects = self.edit(self.compile_sum("-foffload-options=nvptx-none=-mptx=3.1"))
-        self.assertIn("version of PTX", verdicts["main"])
-        self.assertEqual(objects, [])
+        tested = program.read_bytes()
+        # GCC 11 writes 3.1. One such object is enough, whichever edits would have changed it.
+        for version, count in [(b"3.1", 0), (b"3.1", 1), (b"9.9", 0)]:
+            program.write_bytes(re.sub(rb"(?<=\n\.version )\d\.\d", version, tested, count=count))
+            verdicts, objects = self.edit(program)
+            self.assertIn("version of PTX", verdicts["main"])
+            self.assertEqual(objects, [])
 
     def test_a_limit_on_teams_keeps_gccs_code(self):
         verdicts, _ = self.edit(self.compile_sum(), OMP_NUM_TEAMS_DEV="4")
         self.assertIn("teams limited", verdicts["main"])
-        verdicts, _ = self.edit(self.compile_sum(setup="\n#pragma omp target\nomp_set_num_teams(4);\n"))
+        verdicts, _ = self.edit(self.compile_sum(other="void limit(void) {\n#pragma omp target\nomp_set_num_teams(4);\n}"))
         self.assertIn("teams limited", verdicts["main"])
 
     def test_doctor_names_the_regions_on_one_lane(self):

@@ -43,12 +43,33 @@ REGION(chunks_of_threads) { LOOP(schedule(static, 1)) a[i] = 1; }
 /* calls `GOMP_loop_ */
 REGION(dynamic) { LOOP(schedule(dynamic)) a[i] = 1; }
 
-/* `parallel` regions inside a loop */
+/* is spread */
 REGION(inner_parallel) {
 #pragma omp target teams distribute
   for (int j = 0; j < n; j++)
 #pragma omp parallel for
     for (int i = 0; i < n; i++) a[j * n + i] = 1;
+}
+
+/* more than one `parallel` construct */
+REGION(two_inner_parallels) {
+#pragma omp target teams distribute
+  for (int j = 0; j < n; j++) {
+#pragma omp parallel for
+    for (int i = 0; i < n; i++) a[j * n + i] = 1;
+#pragma omp parallel for
+    for (int i = 1; i < n; i++) a[j * n + i] += a[j * n];
+  }
+}
+
+/* numbers or counts its threads */
+REGION(repeated_worksharing) {
+#pragma omp target teams distribute
+  for (int j = 0; j < n; j++)
+#pragma omp parallel
+    for (int k = 0; k < n; k++)
+#pragma omp for nowait
+      for (int i = 0; i < k; i++) a[(j * n + k) * n + i] = 1;
 }
 
 /* numbers or counts its teams */
@@ -116,7 +137,7 @@ REGION(loop_in_each_team) {
 /* is spread */
 REGION(limits) { LOOP(num_teams(4) thread_limit(8) num_threads(n)) a[i] = 1; }
 
-/* has `num_teams` with */
+/* is spread */
 REGION(fixed_teams_that_count) {
   int teams = 0;
 #pragma omp target teams num_teams(4) reduction(+: teams)
@@ -128,11 +149,14 @@ REGION(fixed_teams_that_count) {
   a[n] = teams;
 }
 
-/* has `num_teams` with */
+/* is spread */
 REGION(fixed_teams_with_chunks) { LOOP(num_teams(1) schedule(static, 2)) a[i] = i % 2 ? a[i - 1] : 1; }
 
-/* has `num_teams` with */
+/* is spread */
 REGION(fixed_teams_with_simd) { LOOP(simd num_teams(4)) a[i] = 1; }
+
+/* has `simd` with `thread_limit` */
+REGION(fixed_threads_with_simd) { LOOP(simd num_teams(4) thread_limit(2)) a[i] = 1; }
 
 /* is spread */
 REGION(outer_simd) { LOOP(simd reduction(+: a[0:1])) a[0] += a[i + 1]; }
@@ -148,11 +172,18 @@ REGION(inner_simd) {
 REGION(rows) { LOOP(simd collapse(2)) for (int k = 0; k < n; k++) a[i * n + k] = 1; }
 
 /* could not be cut short */
-REGION(rows_that_count) {
-  int i, k;
-#pragma omp target teams distribute parallel for simd collapse(2) lastprivate(i, k)
-  for (i = 0; i < n; i++)
-    for (k = i; k < n; k++) a[i * n + k] = 1;
+REGION(rows_with_an_effect) {
+#pragma omp target teams
+  {
+    int teams = __builtin_omp_get_num_teams(), team = __builtin_omp_get_team_num();
+    int size = n / teams, rest = n % teams;
+    if (team < rest) size++, rest = 0;
+    int at = size * team + rest, end = at + size;
+    for (int row = 0; row < n; row++) {
+      int left = end - at, length = a[row], run = left < length ? left : length;
+      a[n + at] += run, at += run;
+    }
+  }
 }
 
 /* calls `GOMP_barrier` */
@@ -207,7 +238,34 @@ REGION(atomic_sum) {
   a[i % 8] += i;
 }
 
-/* captures a value */
+/* captures anything but an integer sum */
+REGION(exchange) {
+  LOOP() {
+    int held;
+#pragma omp atomic capture
+    { held = ((int *)a)[0]; ((int *)a)[0] = 1; }
+    a[1 + i] = held;
+  }
+}
+
+/* is not a sum */
+REGION(read_under_the_lock) {
+  LOOP() {
+    __builtin_GOMP_atomic_start();
+    double difference = a[0] - a[1];
+    __builtin_GOMP_atomic_end();
+    a[2 + i] = difference;
+  }
+}
+
+/* is spread */
+REGION(logical_reduction) {
+  int all = 1;
+  LOOP(reduction(&&: all)) all = all && a[i] > 0;
+  a[0] = all;
+}
+
+/* is spread */
 REGION(ticket) {
   LOOP() {
     int ticket;

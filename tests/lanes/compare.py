@@ -1,0 +1,89 @@
+#!/usr/bin/env python3
+"""Runs programs of generate.py on a GPU with lanes on and off, and on the host, and compares their output.
+
+Usage: compare.py RUNTIMES RESULTS NAME-VERSION-ANYTHING...
+
+RUNTIMES/VERSION holds the libgomp for a program. Reports go to RESULTS. A loop that differs is also
+run under GCC's own plugin. If it is wrong there too, and offmap gets it wrong only where it links
+GCC's code, the fault is the compiler's. Such a loop is listed, and does not count as compared.
+"""
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+RUNTIMES, RESULTS = map(Path, sys.argv[1:3])
+PROGRAMS = sys.argv[3:]
+SECONDS = 55
+LEAST_LOOPS = {"12": 1000, "16": 300}
+
+
+def version(program):
+    return program.split("-")[1]
+
+
+def run(program, mode, first=0):
+    """Each loop's checksum from `first` on, and the kernels. A loop that ends the program is passed over."""
+    libraries = f"{RUNTIMES / version(program)}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    variables = {"LD_LIBRARY_PATH": libraries, "OMP_TARGET_OFFLOAD": "mandatory"}
+    if mode == "host":
+        variables |= {"OMP_TARGET_OFFLOAD": "disabled", "OMP_THREAD_LIMIT": "1"}
+    checksums, kernels = [None] * first, []
+    for _ in range(8):
+        report = RESULTS / f"{program}-{mode}-{len(checksums)}.json"
+        offmap = ["offmap", "run", "--device", "cuda", "--lanes", mode, "--report", report, "--"] * (mode in ("on", "off"))
+        command = ["timeout", "-k", "2", str(SECONDS), *offmap, f"./{program}", str(len(checksums))]
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        checksums += re.findall(r"^loop\d+ (.*)", done.stdout, re.M)
+        if report.exists():
+            kernels += [kernel for device in json.loads(report.read_text())["devices"] for kernel in device["kernels"]]
+        if done.returncode in (0, 124):
+            break
+        checksums.append(f"status {done.returncode} {done.stderr.strip()[:150]!r}")
+    return dict(enumerate(checksums)), kernels
+
+
+def compare(program):
+    """The numbers of loops that agree, of those that are spread too, and of failures."""
+    with ThreadPoolExecutor(3) as pool:
+        (off, untouched), (on, kernels), (host, _) = pool.map(lambda mode: run(program, mode), ("off", "on", "host"))
+    different = [loop for loop in host if not host[loop] == on.get(loop) == off.get(loop) or "status" in host[loop]]
+    stock = run(program, "stock", different[0])[0] if different else {}
+    spread = {kernel["symbol"] for kernel in kernels if kernel["spread"]}
+    numbers = {int(number) for symbol in spread for number in re.findall(r"loop(\d+)", symbol)}
+    failures = 0
+    for loop in different:
+        is_gccs = "status" not in host[loop] and stock.get(loop) not in (None, host[loop])
+        is_gccs &= on.get(loop) == host[loop] or loop in on and loop not in numbers and program.startswith("random")
+        failures += not is_gccs
+        print(f"{'GCC is wrong' if is_gccs else 'FAIL'}: {program} loop{loop}: host {host[loop]}, "
+              f"on {on.get(loop)}, off {off.get(loop)}, stock {stock.get(loop)}", flush=True)
+    if len(spread) <= len(host) / 3 or not untouched or any(kernel["spread"] for kernel in untouched):
+        print(f"FAIL: {program} has {len(host)} loops and {len(spread)} spread kernels, or --lanes off was ignored")
+        failures += 1
+    if not program.startswith("random"):
+        reasons = {kernel["symbol"].split("$")[0]: kernel.get("one_lane") for kernel in kernels}
+        if "`malloc`" not in str(reasons.get("memory_of_the_heap")) or reasons.get("uneven_work"):
+            print(f"FAIL: the report of {program} gives the reasons {reasons}")
+            failures += 1
+        print(f"{program}: {len(host) - len(different)} cases agree, with {len(spread)} spread kernels")
+        return Counter(failures=failures)
+    return Counter(loops=len(host) - len(different), spread=len(numbers - set(different)), failures=failures)
+
+
+def main():
+    totals = {release: Counter() for release in LEAST_LOOPS}
+    with ThreadPoolExecutor(len(PROGRAMS)) as pool:
+        for program, counts in zip(PROGRAMS, pool.map(compare, PROGRAMS)):
+            totals[version(program)] += counts
+    for release, total in totals.items():
+        print(f"GCC {release}: {total['loops']} generated loops agree, and {total['spread']} of them were spread")
+    sys.exit(any(total["failures"] or total["loops"] < LEAST_LOOPS[release] for release, total in totals.items()))
+
+
+if __name__ == "__main__":
+    main()
