@@ -20,7 +20,7 @@ stage() {
     done
     for version in 12 16; do
         for options in -O1 -O3; do
-            compile $version "tricky-$version$options" -fopenmp -s $options "$repo/tests/lanes/tricky.c" "${libraries[@]}"
+            compile $version "tricky-$version$options" -fopenmp -s -Wno-maybe-uninitialized $options "$repo/tests/lanes/tricky.c" "${libraries[@]}"
         done
     done
     rm -f loops.* ./*.mod

@@ -7,6 +7,8 @@
 use super::refusal::{Refusal, require};
 use crate::syntax::{Function, Graph, Item, Kind, Object, rename};
 
+/// A team's code is in a loop that calls this, with a true last argument the first time.
+pub const NEXT_TEAM: &str = "GOMP_teams4";
 pub const PARALLEL: &str = "GOMP_parallel";
 /// The label that follows the body.
 pub const JOINED: &str = "$offmap_joined";

@@ -7,9 +7,10 @@
 use std::fmt::Write;
 
 use super::function::Edit;
+use super::share::{answer, choose};
 use super::{leaders, updates};
-use crate::lanes::outline::JOINED;
-use crate::lanes::proof::{Division, Mapping, NEXT_TEAM, Parallel, Proof, Share, Walk};
+use crate::lanes::outline::{JOINED, NEXT_TEAM};
+use crate::lanes::proof::{Division, Mapping, Parallel, Proof, Walk};
 use crate::syntax::{Access, Function, Kind, bits};
 
 const START: &str = include_str!("start.ptx");
@@ -156,34 +157,6 @@ fn teams(edit: &mut Edit, proof: &Proof) {
     choose(edit, share, division, &choice, results);
 }
 
-/// Puts `choice` before a division. It finds the iterations, or 1 if there are none, in
-/// `%offmap_iterations`, and sets the two `results`, which then stand for the count and the number.
-pub fn choose(
-    edit: &mut Edit,
-    share: &Share,
-    division: &Division,
-    choice: &str,
-    results: [&str; 2],
-) {
-    let (data_type, iterations) = (division.data_type, division.iterations);
-    let sign = &data_type[..1];
-    let mut text = format!(
-        "cvt.{sign}64.{data_type} %offmap_iterations,{iterations};\n\
-         max.{sign}64 %offmap_iterations,%offmap_iterations,1;\n{choice}"
-    );
-    for (query, result) in [&share.count, &share.number].into_iter().zip(results) {
-        query.copies.iter().for_each(|&at| edit.texts[at].clear());
-        for register in &query.registers {
-            let _ = writeln!(
-                text,
-                "cvt.{}.u64 {register},{result};",
-                edit.function.types[register]
-            );
-        }
-    }
-    edit.texts[division.first()].insert_str(0, &text);
-}
-
 /// Replaces a division, which takes many instructions, where the divisor is 1 if `test` sets
 /// `%offmap_test` and is otherwise the dividend itself.
 fn divide_by_one_or_all(edit: &mut Edit, division: &Division, test: &str) {
@@ -201,11 +174,6 @@ fn divide_by_one_or_all(edit: &mut Edit, division: &Division, test: &str) {
 
 fn threads(edit: &mut Edit, proof: &Proof, parallel: &Parallel) {
     let (function, share, body) = (edit.function, &parallel.threads, &parallel.statements);
-    let mut answer = |values: [&str; 2]| {
-        for (query, value) in [&share.count, &share.number].into_iter().zip(values) {
-            edit.texts[query.call] = format!("cvt.u32.u64 {},{value};\n", query.registers[0]);
-        }
-    };
     if let (Some(_), Some(division)) = (&proof.simd, &share.division) {
         // No thread may have a second iteration. Should a team have more than one, the lane runs
         // a thread for each, one after another.
@@ -228,7 +196,7 @@ fn threads(edit: &mut Edit, proof: &Proof, parallel: &Parallel) {
             setp.lt.u64 %offmap_test,%offmap_thread,%offmap_threads;\n\
             @%offmap_test bra $offmap_thread;\n";
     } else if proof.mapping == Mapping::Threads {
-        answer(["%offmap_threads", "%offmap_thread"]);
+        answer(edit, share, ["%offmap_threads", "%offmap_thread"]);
         edit.texts[body.start] = format!(
             "cvt.u64.u32 %offmap_threads,{};\n\
              sub.u64 %offmap_threads,%offmap_threads,1;\n\
@@ -240,7 +208,7 @@ fn threads(edit: &mut Edit, proof: &Proof, parallel: &Parallel) {
             function.lines[body.start].operands[2]
         );
     } else {
-        answer(["1", "0"]);
+        answer(edit, share, ["1", "0"]);
         if let Some(division) = &share.division {
             divide_by_one_or_all(edit, division, "setp.eq.u32 %offmap_test,0,0;\n");
         }

@@ -4,7 +4,7 @@
 //! region, and then all the team's lanes run that region's threads.
 
 use super::function::Edit;
-use super::kernel::choose;
+use super::share::{answer, choose};
 use super::updates;
 use crate::lanes::outline::JOINED;
 use crate::lanes::proof::{Parallel, Proof};
@@ -46,11 +46,7 @@ pub fn threads(edit: &mut Edit, proof: &Proof, parallel: &Parallel) {
     edit.texts[body.end] += &JOIN.replace("GATHER", &joined.collect::<String>());
 
     let Some(division) = &share.division else {
-        let values = ["%offmap_threads", "%offmap_thread"];
-        for (query, value) in [&share.count, &share.number].into_iter().zip(values) {
-            edit.texts[query.call] = format!("cvt.u32.u64 {},{value};\n", query.registers[0]);
-        }
-        return;
+        return answer(edit, share, ["%offmap_threads", "%offmap_thread"]);
     };
     // Mostly each thread has one iteration, and then the slow division is not needed.
     for (at, result) in [(division.quotient, 1), (division.remainder, 0)] {

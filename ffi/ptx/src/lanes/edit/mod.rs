@@ -7,6 +7,7 @@ mod inline;
 mod kernel;
 mod leaders;
 mod object;
+mod share;
 mod updates;
 
 pub use self::object::{Additions, export};

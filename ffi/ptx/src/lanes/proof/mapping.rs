@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::frames::Frames;
-use super::region::{NEXT_TEAM, Parallel};
 use super::statements::{copied_bytes, is_simt};
+use crate::lanes::outline::NEXT_TEAM;
 use crate::syntax::{Access, Graph, Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,10 +25,10 @@ pub enum Mapping {
 pub fn can_copy_team<'a>(
     graph: &Graph<'_, 'a>,
     frames: &Frames<'a>,
-    parallel: &Parallel,
+    body: &Range<usize>,
     is_replaced: impl Fn(usize) -> bool,
 ) -> bool {
-    let (function, body) = (graph.function, &parallel.statements);
+    let function = graph.function;
     let team_calls = function.calls_of(NEXT_TEAM);
     let follows: Vec<_> = (team_calls.iter().map(|&at| graph.after(at, |_| false))).collect();
     // What a team reads before its threads start, one of them may have changed before a copy runs.
@@ -45,8 +45,7 @@ pub fn can_copy_team<'a>(
         Kind::Frame(_) => !frames.has_escaped(at),
         _ => !has_effect(graph, frames, at) && !reads_data(at),
     };
-    parallel.threads.division.is_some()
-        && (0..function.len()).all(|at| is_replaced(at) || is_fit(at))
+    (0..function.len()).all(|at| is_replaced(at) || is_fit(at))
 }
 
 fn writes_team_frame<'a>(

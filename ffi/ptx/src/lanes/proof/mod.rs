@@ -15,7 +15,7 @@ pub use self::callees::{Callees, PRINT};
 pub use self::frames::{Fork, Frames, Place};
 pub use self::mapping::Mapping;
 pub use self::reductions::Reduction;
-pub use self::region::{NEXT_TEAM, Parallel, Proof, prove};
+pub use self::region::{Parallel, Proof, prove};
 pub use self::share::{Division, Share};
 pub use self::statements::{Statements, check};
 pub use self::updates::{LOCK, UNLOCK, Update};

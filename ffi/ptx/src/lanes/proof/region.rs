@@ -12,12 +12,10 @@ use super::share::{self, Division, Share};
 use super::simd::{self, Simd};
 use super::statements::{self, Statements, copied_bytes};
 use super::walk::{self, Walk};
-use crate::lanes::outline::{ARGUMENT, JOINED, PARALLEL};
+use crate::lanes::outline::{ARGUMENT, JOINED, NEXT_TEAM, PARALLEL};
 use crate::lanes::refusal::{MOST_FRAME_BYTES, Refusal, require};
 use crate::syntax::{Function, Graph, Kind};
 
-/// A team's code is in a loop that calls this, with a true last argument the first time.
-pub const NEXT_TEAM: &str = "GOMP_teams4";
 const TEAM_QUERIES: [&str; 2] = ["omp_get_num_teams", "omp_get_team_num"];
 const THREAD_QUERIES: [&str; 2] = ["omp_get_num_threads", "omp_get_thread_num"];
 
@@ -103,7 +101,8 @@ pub fn prove<'a>(function: &'a Function<'a>, callees: &mut Callees) -> Result<Pr
         Some(parallel) => {
             let can_copy = |statements: &Statements<'a>| {
                 let is_replaced = |at| replaced.contains(&at);
-                !is_nested && can_copy_team(&graph, &statements.frames, parallel, is_replaced)
+                let is_once_in_blocks = !is_nested && division.is_some();
+                is_once_in_blocks && can_copy_team(&graph, &statements.frames, &body, is_replaced)
             };
             match check(Fork::OnOneLane(body.start)).ok().filter(can_copy) {
                 Some(statements) => (Mapping::Threads, statements),
