@@ -33,6 +33,7 @@ static struct plan make_plan(uint64_t seed, int start_ms) {
   plan.delay_us = below(&random, plan.after_start ? 3000 : start_ms * 1500);
   plan.status = below(&random, 2) * (2 + below(&random, 60));
   plan.reports = below(&random, 4) == 0;
+  plan.checkpoints = plan.ending == HANDLED_SIGNAL && plan.after_start && plan.target == 0;
   if (plan.ending == HANDLED_SIGNAL || plan.ending == FATAL_SIGNAL) plan.ender = plan.threads;
   if (plan.ending == PTHREAD_EXIT) plan.status = 0;
   if (plan.ending == FATAL_SIGNAL) plan.status = 128 + SIGTERM;

@@ -22,6 +22,8 @@ struct plan {
   /* The delay counts from the first region's end if `after_start` is set, and else from start-up. */
   int after_start, delay_us;
   int status, reports;
+  /* A handler that the main thread registers after its first region uses the device again. */
+  int checkpoints;
 };
 
 /* The next number of a linear congruential sequence, scaled to lie below `limit`. */

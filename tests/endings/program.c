@@ -54,6 +54,12 @@ static void use_library(void) {
   atomic_flag_clear(&in_use);
 }
 
+static void write_checkpoint(void) {
+  static int a[N];
+  increment(a, N);
+  if (a[N - 1] != 1) fputs("wrong result: the checkpoint\n", stderr), _exit(WRONG_RESULT);
+}
+
 static void use_device(enum use use, int queue, int *a) {
   int before = a[N - 1];
   if (use == ALLOCATION) return allocate_and_free();
@@ -67,7 +73,10 @@ static void use_device(enum use use, int queue, int *a) {
   else increment_and_wait(a, N, queue);
   if (use == DATA) unmap(a, N);
   expect(a[N - 1] == before + 1, "a region");
-  if (use == DATA && !is_ending && !atomic_exchange(&has_used_device, 1)) expect(write(DEVICE_FD, "", 1) == 1, "write");
+  if (use != DATA || is_ending || has_used_device) return;
+  if (plan.checkpoints && queue != 1) return;
+  if (plan.checkpoints) atexit(write_checkpoint);
+  if (!atomic_exchange(&has_used_device, 1)) expect(write(DEVICE_FD, "", 1) == 1, "write");
 }
 
 static void fork_and_exit(void) {

@@ -67,6 +67,13 @@ fn register() {
     callers.push(me);
 }
 
+/// For a child that may go on to start a device. The forking thread has a new number there, and its
+/// old record would be freed as that of a thread which has ended.
+pub fn forget_parents_threads() {
+    ME.set(std::ptr::null());
+    last_thread::forget_parents_threads();
+}
+
 fn change_depth(change: i32) {
     if let Some(me) = me() {
         let depth = me.depth.load(Relaxed).saturating_add_signed(change);

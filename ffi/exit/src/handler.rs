@@ -13,7 +13,7 @@ use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Mutex, Once, OnceLock, PoisonError};
+use std::sync::{Mutex, Once, PoisonError};
 use std::time::Duration;
 
 use offmap::{Config, FiniPolicy};
@@ -29,8 +29,6 @@ type Drain = Box<dyn FnOnce(c_int) + Send>;
 
 static DRAINS: Mutex<Vec<Drain>> = Mutex::new(Vec::new());
 static INSTALLED: AtomicBool = AtomicBool::new(false);
-/// How long the drain may take, if there is a limit.
-static TIMEOUT: OnceLock<Option<Duration>> = OnceLock::new();
 
 /// Registers a handler twice. Before glibc 2.41, a second thread in `exit` runs the next handler in
 /// the list, and the second copy stops that thread. If the exit has already run its last handler,
@@ -46,12 +44,15 @@ fn prepare_once() {
     extern "C" fn in_forked_child() {
         state::FORKED.store(INSTALLED.load(SeqCst), SeqCst);
         state::forget_parents_exit();
+        if !state::is_forked() {
+            callers::forget_parents_threads();
+        }
         watchdog::in_forked_child();
     }
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         // The plugin reports a bad setting itself.
-        TIMEOUT.get_or_init(|| match Config::from_env().unwrap_or_default().fini {
+        state::TIMEOUT.get_or_init(|| match Config::from_env().unwrap_or_default().fini {
             FiniPolicy::Drain(timeout) => timeout,
             _ => Some(Duration::ZERO),
         });
@@ -189,9 +190,7 @@ fn drain_once(status: c_int) {
     if state::has_drained() && !DRAINS.try_lock().is_ok_and(|drains| !drains.is_empty()) {
         return;
     }
-    if let Some(Some(timeout)) = TIMEOUT.get() {
-        state::DEADLINE.set_after(*timeout);
-    }
+    state::start_deadline();
     state::BOUNDED_CALL.set_now();
     // A thread whose wait is cut short may find its results missing and call `exit`, and so may one
     // thread of the driver's. Each then runs the latest handler, which stops it before it can change

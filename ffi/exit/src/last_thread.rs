@@ -13,10 +13,10 @@ use crate::{glibc, state, thread};
 const STACK_BYTES: usize = 8 << 20;
 
 static LIVE_CALLERS: AtomicUsize = AtomicUsize::new(0);
+static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
 
 /// Counts the calling thread until it ends. The destructor of a key does not run at `exit`.
 pub fn count_this_thread() {
-    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
     unsafe extern "C" fn ended(_: *mut c_void) {
         if LIVE_CALLERS.fetch_sub(1, SeqCst) == 1 {
             state::WAKEUP.notify();
@@ -34,6 +34,15 @@ pub fn count_this_thread() {
         LIVE_CALLERS.fetch_add(1, SeqCst);
         // SAFETY: the key exists, and its value is never read.
         unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
+    }
+}
+
+/// A forked child has one thread, which is counted again at its next call.
+pub fn forget_parents_threads() {
+    LIVE_CALLERS.store(0, SeqCst);
+    if let Some(Some(key)) = KEY.get() {
+        // SAFETY: the key exists.
+        unsafe { libc::pthread_setspecific(*key, std::ptr::null()) };
     }
 }
 

@@ -24,17 +24,12 @@ static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
 /// It takes the loader's lock, so libgomp must hold none of its own.
 pub fn watch() {
     let find = |library, name| glibc::find(library, name).map_or(1, |address| address as usize);
-    let (exit, start_main) = (
-        find(c"libc.so.6", c"exit"),
-        find(c"libc.so.6", c"__libc_start_main"),
-    );
+    let exit = find(c"libc.so.6", c"exit");
     // It was in libdl before glibc 2.34.
     let dlclose = find(c"libc.so.6", c"dlclose").max(find(c"libdl.so.2", c"dlclose"));
     FUNCTIONS.get_or_init(|| Functions { exit, dlclose });
 
-    let mut is_before_main = thread::is_main();
-    stack::for_each_function(&mut |function| is_before_main &= function != start_main);
-    if is_before_main {
+    if thread::is_main() {
         let here = (&raw const FUNCTIONS).cast();
         // SAFETY: the function ignores its argument, and the plugin is never unloaded.
         unsafe { __cxa_thread_atexit_impl(main_thread_exits, std::ptr::null_mut(), here) };
@@ -42,10 +37,10 @@ pub fn watch() {
 }
 
 /// `exit` runs the thread's destructors first of all. This one starts the watchdog, which needs the
-/// status and must be awake before the loader's handler can get stuck.
+/// status and must be awake before the loader's handler or one of the program's can get stuck.
 extern "C" fn main_thread_exits(_: *mut c_void) {
     extern "C" fn note_status(status: c_int, _: *mut c_void) {
-        watchdog::watch_this_exit(status);
+        watchdog::watch_from_the_start(status);
     }
     // SAFETY: the plugin is never unloaded. The handler is the latest, so it runs first.
     unsafe { on_exit(note_status, std::ptr::null_mut()) };

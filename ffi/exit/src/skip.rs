@@ -45,8 +45,10 @@ const NO_REQUEST: u8 = u8::MAX;
 
 /// The reason of the signal that is on its way.
 static REQUEST: AtomicU8 = AtomicU8::new(NO_REQUEST);
+/// Whether the thread was waiting for a lock when that signal was sent.
+static WAITS_FOR_LOCK: AtomicBool = AtomicBool::new(false);
 static STATUS: AtomicI32 = AtomicI32::new(0);
-static SKIPPED: AtomicBool = AtomicBool::new(false);
+static SKIPS: AtomicUsize = AtomicUsize::new(0);
 /// The program's frames and its nesting of parallel regions, outside the latest call of `exit`.
 static PROGRAM_FRAMES: AtomicUsize = AtomicUsize::new(0);
 static LEVEL: AtomicI32 = AtomicI32::new(0);
@@ -99,25 +101,36 @@ pub fn note_caller(stack: &Stack) {
 }
 
 pub fn has_skipped() -> bool {
-    SKIPPED.load(SeqCst)
+    SKIPS.load(SeqCst) > 0
 }
 
 /// Decides whether a thread that has been blocked for a while, with this stack, is stuck.
 fn diagnose(stack: &Stack) -> Option<Reason> {
-    let in_programs_handler = stack.program_frames > PROGRAM_FRAMES.load(SeqCst);
-    match stack.innermost? {
-        // A handler's own parallel region waits in libgomp too, for threads that may be working.
-        Library::Libgomp => (parallel_level() <= LEVEL.load(SeqCst)).then_some(Reason::InLibgomp),
-        Library::Plugin | Library::Driver if has_skipped() || !in_programs_handler => {
-            Some(Reason::InPluginOrDriver)
-        }
-        Library::Loader if !in_programs_handler => Some(Reason::Unknown),
-        _ => None,
-    }
+    let library = stack.innermost?;
+    let reason = match library {
+        Library::Libgomp => Reason::InLibgomp,
+        Library::Plugin | Library::Driver => Reason::InPluginOrDriver,
+        Library::Loader => Reason::Unknown,
+        Library::Program | Library::System => return None,
+    };
+    // A handler of the program's also waits in these libraries for tasks, threads and kernels that
+    // are working. Only a lock of the library's own counts against it.
+    let is_stuck = stack.program_frames <= PROGRAM_FRAMES.load(SeqCst)
+        || WAITS_FOR_LOCK.load(SeqCst)
+            && match library {
+                // `omp_set_lock` and `critical` jump to the function that waits, and leave no frame.
+                Library::Libgomp => {
+                    stack.innermost_frames > 1 && parallel_level() <= LEVEL.load(SeqCst)
+                }
+                Library::Loader => false,
+                _ => has_skipped() || state::EXIT_INTERRUPTED_PLUGIN.load(SeqCst),
+            };
+    is_stuck.then_some(reason)
 }
 
 fn explain(reason: u8) {
-    if !SKIPPED.swap(true, SeqCst) {
+    static EXPLAINED: AtomicBool = AtomicBool::new(false);
+    if !EXPLAINED.swap(true, SeqCst) {
         let line = LINES[usize::from(reason)];
         // SAFETY: the line has that many bytes.
         unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
@@ -139,13 +152,22 @@ extern "C" fn on_signal(_: c_int) {
     let stack = Stack::of_this_thread();
     let reason = match request == Reason::Unknown as u8 {
         true => diagnose(&stack).map(|reason| reason as u8),
+        // The call may have returned while the signal was on its way.
+        false if request == Reason::InPluginOrDriver as u8 => {
+            state::BOUNDED_CALL.is_set().then_some(request)
+        }
         false => Some(request),
     };
+    SKIPS.fetch_add(reason.is_some().into(), SeqCst);
     REQUEST.store(NO_REQUEST, SeqCst);
     let Some(reason) = reason else { return };
     explain(reason);
     note_caller(&stack);
+    state::note_inside_exit();
     state::LOCK_MAY_BE_LOST.store(true, SeqCst);
+    if !state::DEADLINE.is_set() {
+        state::start_deadline();
+    }
     if !state::has_drained() {
         state::DRAINED.set_now();
     }
@@ -182,8 +204,18 @@ fn flush_fortran() {
 }
 
 /// Has the exiting thread skip its current handler, or with [`Reason::Unknown`] decide whether to.
-/// If the thread cannot even handle the signal, the process ends here.
-pub fn request(exiting: i32, reason: Reason) {
+/// Returns whether it did.
+///
+/// If the thread cannot even handle the signal, the process ends here. But a handler that has blocked
+/// the signal may merely be slow, so with [`Reason::Unknown`] that takes `is_deadlock`.
+pub fn request(
+    exiting: i32,
+    reason: Reason,
+    waits_for_lock: bool,
+    is_deadlock: impl Fn() -> bool,
+) -> bool {
+    let skips = SKIPS.load(SeqCst);
+    WAITS_FOR_LOCK.store(waits_for_lock, SeqCst);
     REQUEST.store(reason as u8, SeqCst);
     glibc::handle(SIGNAL, on_signal);
     thread::signal(exiting, SIGNAL);
@@ -193,6 +225,10 @@ pub fn request(exiting: i32, reason: Reason) {
         if thread::is_runnable(exiting) {
             asleep_since = Instant::now();
         } else if asleep_since.elapsed() > ANSWER_WITHIN {
+            if matches!(reason, Reason::Unknown) && !is_deadlock() {
+                REQUEST.store(NO_REQUEST, SeqCst);
+                break;
+            }
             explain(reason as u8);
             // SAFETY: this flushes the streams as the end of `exit` does, and nothing runs after it.
             unsafe {
@@ -201,4 +237,5 @@ pub fn request(exiting: i32, reason: Reason) {
             }
         }
     }
+    SKIPS.load(SeqCst) != skips
 }

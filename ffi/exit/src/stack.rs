@@ -95,6 +95,8 @@ pub fn for_each_function(mut action: &mut dyn FnMut(usize)) {
 pub struct Stack {
     /// The innermost caller of the C library.
     pub innermost: Option<Library>,
+    /// How many frames that library has before the next library's.
+    pub innermost_frames: usize,
     pub program_frames: usize,
     pub has_libgomp: bool,
     pub has_plugin: bool,
@@ -102,11 +104,12 @@ pub struct Stack {
 
 impl Stack {
     pub fn of_this_thread() -> Self {
-        let (mut stack, mut is_outside) = (Self::default(), false);
+        let (mut stack, mut is_outside, mut is_innermost) = (Self::default(), false, true);
         for_each_function(&mut |function| match library_at(function) {
             Library::System => is_outside = true,
             library if is_outside => {
-                stack.innermost.get_or_insert(library);
+                is_innermost &= *stack.innermost.get_or_insert(library) == library;
+                stack.innermost_frames += usize::from(is_innermost);
                 stack.program_frames += usize::from(library == Library::Program);
                 stack.has_libgomp |= library == Library::Libgomp;
                 stack.has_plugin |= library == Library::Plugin;

@@ -5,6 +5,7 @@
 //! for the plugin. From glibc 2.41 on, `exit` has a lock that the first thread keeps, so a thread
 //! that is already inside `exit` must overrule a claim.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,8 @@ const CLAIM_TIMEOUT: Duration = Duration::from_millis(500);
 static EXITING: AtomicI32 = AtomicI32::new(0);
 /// The first thread to be seen inside `exit`, or 0.
 static FIRST_IN_EXIT: AtomicI32 = AtomicI32::new(0);
+/// How long the drain may take, if there is a limit.
+pub static TIMEOUT: OnceLock<Option<Duration>> = OnceLock::new();
 /// When the drain must end. It is not set until the drain starts, and never if there is no limit.
 pub static DEADLINE: Moment = Moment::unset();
 /// When the drain ended.
@@ -27,6 +30,8 @@ pub static BOUNDED_CALL: Moment = Moment::unset();
 pub static FINALISING: AtomicBool = AtomicBool::new(false);
 /// A lock of libgomp's may be held by a thread or a call that will never release it.
 pub static LOCK_MAY_BE_LOST: AtomicBool = AtomicBool::new(false);
+/// `exit` was called from inside the plugin, so the same goes for the plugin's and the driver's locks.
+pub static EXIT_INTERRUPTED_PLUGIN: AtomicBool = AtomicBool::new(false);
 pub static FORKED: AtomicBool = AtomicBool::new(false);
 pub static MUST_FAIL: AtomicBool = AtomicBool::new(false);
 
@@ -117,6 +122,12 @@ pub fn has_drained() -> bool {
 pub fn other_thread_is_exiting() -> bool {
     let exiting = EXITING.load(SeqCst);
     exiting != 0 && exiting != thread::id() && !is_forked()
+}
+
+pub fn start_deadline() {
+    if let Some(Some(timeout)) = TIMEOUT.get() {
+        DEADLINE.set_after(*timeout);
+    }
 }
 
 /// Records that the program has waited for work that failed, so that a status of 0 becomes 1.

@@ -59,8 +59,11 @@ pub fn has_ended(thread: i32) -> bool {
     !exists(thread) || matches!(state(thread), Some('Z' | 'X'))
 }
 
+/// The program's threads inherit the main thread's name, which could be anything, so it never matches.
 fn name_is(thread: i32, matches: impl FnOnce(&str) -> bool) -> bool {
-    read(thread, "comm", |name| Some(matches(name.trim_end()))) == Some(true)
+    let is_inherited = |name: &str| read(std::process::id() as i32, "comm", |it| Some(it == name));
+    let test = |name: &str| Some(matches(name) && is_inherited(name) != Some(true));
+    read(thread, "comm", test) == Some(true)
 }
 
 /// Whether offmap started the thread, to judge by its name.
@@ -76,9 +79,16 @@ pub fn is_the_drivers(thread: i32) -> bool {
     })
 }
 
-/// The address of the futex that the thread waits on, if only another thread of this process can end
-/// that wait. Locks, condition variables, semaphores and barriers are all futexes.
-pub fn blocked_on(thread: i32) -> Option<usize> {
+/// What a thread sleeps on. Locks, condition variables, semaphores and barriers are all futexes.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Futex {
+    pub address: usize,
+    /// Whether it has the value of a contended lock: -1 in libgomp, and 2 in glibc and in Rust.
+    pub is_lock: bool,
+}
+
+/// The futex that the thread waits on, if only another thread of this process can end that wait.
+pub fn blocked_on(thread: i32) -> Option<Futex> {
     read(thread, "syscall", |text| {
         let mut fields = text.split(' ');
         let is_futex = fields.next()?.parse() == Ok(libc::SYS_futex);
@@ -89,7 +99,8 @@ pub fn blocked_on(thread: i32) -> Option<usize> {
         // private either, and is recognised by holding the number of a thread.
         let is_private = operation as i32 & libc::FUTEX_PRIVATE_FLAG != 0;
         let is_local = is_futex && (is_private || exists(value as i32));
-        (is_local && timeout == 0).then_some(address)
+        let is_lock = is_private && matches!(value as i32, -1 | 2);
+        (is_local && timeout == 0).then_some(Futex { address, is_lock })
     })
 }
 

@@ -14,17 +14,20 @@
 //! from a signal handler may be unable to start one. It sleeps until it is needed.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use crate::skip::{self, Reason};
 use crate::stack::Stack;
-use crate::state::{self, BOUNDED_CALL, DEADLINE};
-use crate::{callers, last_thread, thread};
+use crate::state::{self, BOUNDED_CALL, DEADLINE, EXIT_INTERRUPTED_PLUGIN};
+use crate::thread::{self, Futex};
+use crate::{callers, last_thread};
 
 /// The program's thread-local variables are carved from this too.
 const STACK_BYTES: usize = 8 << 20;
 const TICK: Duration = Duration::from_millis(10);
+/// Replaces that once a lock is known to be lost, since hundreds of destructors may wait for it in turn.
+const SHORT_TICK: Duration = Duration::from_micros(500);
 /// How often it looks whether the program's last thread has ended, while that is possible.
 const LAST_THREAD_TICK: Duration = Duration::from_millis(100);
 /// How long after the deadline the drain or fini may go on. Both are meant to need under a second.
@@ -38,7 +41,8 @@ const AFTER_A_SKIP: Duration = Duration::from_millis(40);
 static STARTED_IN: AtomicU32 = AtomicU32::new(0);
 /// The thread that is inside `exit`, or 0.
 static WATCHED: AtomicI32 = AtomicI32::new(0);
-static EXIT_INTERRUPTED_PLUGIN: AtomicBool = AtomicBool::new(false);
+/// The thread that has reached one of our exit handlers, or 0.
+static IN_HANDLER: AtomicI32 = AtomicI32::new(0);
 
 /// Starts the thread unless it runs already. If it cannot start, the exit goes unwatched.
 pub fn start() {
@@ -50,15 +54,30 @@ pub fn start() {
 /// A forked child starts afresh, and may have inherited any lock from a thread that it lacks.
 pub fn in_forked_child() {
     WATCHED.store(0, SeqCst);
+    IN_HANDLER.store(0, SeqCst);
     state::LOCK_MAY_BE_LOST.store(true, SeqCst);
 }
 
 /// Called by the exiting thread from each of our exit handlers.
 pub fn watch_this_exit(status: c_int) {
     skip::prepare(status);
-    if WATCHED.swap(thread::id(), SeqCst) == thread::id() {
-        return;
+    // After a skip the stack holds the plugin's signal handler, which proves nothing.
+    if IN_HANDLER.swap(thread::id(), SeqCst) != thread::id() && !skip::has_skipped() {
+        watch_this_thread();
     }
+}
+
+/// Called by a thread that has entered `exit`, ahead of all the program's handlers. One of those may
+/// yet call `exit` again, and another thread may reach our handlers first.
+pub fn watch_from_the_start(status: c_int) {
+    if IN_HANDLER.load(SeqCst) == 0 {
+        skip::prepare(status);
+        watch_this_thread();
+    }
+}
+
+fn watch_this_thread() {
+    WATCHED.store(thread::id(), SeqCst);
     start();
     state::WAKEUP.notify();
     let stack = Stack::of_this_thread();
@@ -77,17 +96,24 @@ fn run() {
             state::WAKEUP.wait();
         }
     }
-    let (mut last_seen, mut since) = (None, Instant::now());
+    let (mut last_seen, mut since, mut lost_lock) = (None, Instant::now(), None);
     loop {
-        std::thread::sleep(TICK);
-        let exiting = WATCHED.load(SeqCst);
+        std::thread::sleep(lost_lock.map_or(TICK, |_| SHORT_TICK));
+        let exiting = match IN_HANDLER.load(SeqCst) {
+            0 => WATCHED.load(SeqCst),
+            thread => thread,
+        };
         let blocked = thread::blocked_on(exiting);
         if std::mem::replace(&mut last_seen, blocked) != blocked {
             since = Instant::now();
         }
-        let blocked = blocked.filter(|_| since.elapsed() >= limit(BLOCKED_FOR));
-        if let Some(reason) = examine(exiting, blocked) {
-            skip::request(exiting, reason);
+        let blocked =
+            blocked.filter(|_| blocked == lost_lock || since.elapsed() >= limit(BLOCKED_FOR));
+        let lock = blocked.filter(|futex| futex.is_lock);
+        if let Some(reason) = examine(exiting, blocked)
+            && skip::request(exiting, reason, lock.is_some(), all_are_blocked)
+        {
+            lost_lock = lock.or(lost_lock);
         }
         if blocked.is_some() {
             since = Instant::now();
@@ -103,13 +129,13 @@ fn limit(before_any_skip: Duration) -> Duration {
 }
 
 /// Applies the four cases. `futex` is set if the thread has been blocked on it for long enough.
-fn examine(exiting: i32, futex: Option<usize>) -> Option<Reason> {
+fn examine(exiting: i32, futex: Option<Futex>) -> Option<Reason> {
     if BOUNDED_CALL.is_set() {
         let is_overdue = DEADLINE.passed_by(OVERDUE) && BOUNDED_CALL.passed_by(limit(OVERDUE));
         let waits_for_itself = futex.is_some() && EXIT_INTERRUPTED_PLUGIN.load(SeqCst);
         return (is_overdue || waits_for_itself).then_some(Reason::InPluginOrDriver);
     }
-    if waits_for_stopped_thread(futex?) {
+    if waits_for_stopped_thread(futex?.address) {
         return Some(Reason::OnStoppedThread);
     }
     // Another thread inside the plugin may hold the lock, and release it in time.

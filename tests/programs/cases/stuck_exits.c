@@ -24,6 +24,14 @@
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
    exits-within: 9
    most-repeats: 1
+   case: slow_handler_has_blocked_all_signals
+   stderr: offmap: exit is stuck on a lock that libgomp will never release.*
+   exits-within: 9
+   most-repeats: 1
+   case: first_handler_needs_the_lost_lock
+   stderr: offmap: exit is stuck on a lock that libgomp will never release.*
+   case: many_handlers_need_the_lost_lock
+   stderr: offmap: exit is stuck on a lock that libgomp will never release.*
    case: child_is_forked_under_libgomps_lock
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
    case: handler_needs_the_lock_of_a_stopped_thread
@@ -41,12 +49,20 @@
    case: main_thread_ends_last
    status: 0
    except: layer
+   case: main_thread_ends_first_in_a_program_named_like_offmaps_threads
+   status: 0
+   except: layer
+   case: child_of_the_counting_thread_starts_the_device
+   only: host
+   case: child_of_another_thread_starts_the_device
+   only: host
 */
 #include <acc_prof.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio_ext.h>
+#include <sys/prctl.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include "case.h"
@@ -139,6 +155,35 @@ static void slow_handlers_outlast_a_stuck_exit(void) {
   under_device_lock(quit);
 }
 
+static void slow_handler_without_signals(void) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  slow_handler();
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static void slow_handler_has_blocked_all_signals(void) {
+  begin(NULL, slow_handler_without_signals);
+  under_device_lock(quit);
+}
+
+static void take_device_lock(void) { acc_is_present(mapped, sizeof mapped); }
+
+/* Registered after the device has started, so it runs before any handler of offmap's. */
+static void first_handler_needs_the_lost_lock(void) {
+  begin(NULL, NULL);
+  atexit(take_device_lock);
+  under_device_lock(quit);
+}
+
+/* Each stands for the destructor of a global array. */
+static void many_handlers_need_the_lost_lock(void) {
+  for (int i = 0; i < 100; i++) atexit(take_device_lock);
+  begin(NULL, NULL);
+  under_device_lock(quit);
+}
+
 static void hold_until_answered(int unused) {
   (void)unused;
   sem_post(&request);
@@ -150,16 +195,20 @@ static void *hold_device_lock(void *unused) {
   return unused;
 }
 
+/* The child has printed everything. */
+static void await_child(int wanted) {
+  int status;
+  CHECK(wait(&status) > 0 && WIFEXITED(status) && WEXITSTATUS(status) == wanted);
+  __fpurge(stdout);
+  close(STDOUT_FILENO);
+}
+
 static void child_is_forked_under_libgomps_lock(void) {
   begin(NULL, NULL);
   pthread_t holder = start_thread(hold_device_lock, 0);
   sem_wait(&request);
-  int status;
   if (fork() == 0) quit(0);
-  CHECK(wait(&status) > 0 && WIFEXITED(status) && WEXITSTATUS(status) == 7);
-  /* The child has printed everything. */
-  __fpurge(stdout);
-  close(STDOUT_FILENO);
+  await_child(7);
   sem_post(&answer);
   pthread_join(holder, NULL);
 }
@@ -260,9 +309,48 @@ static void main_thread_ends_last(void) {
   pthread_exit(NULL);
 }
 
+static void main_thread_ends_first_in_a_program_named_like_offmaps_threads(void) {
+  prctl(PR_SET_NAME, "offmap-solver");
+  main_thread_ends_first();
+}
+
+static void *launch(void *unused) {
+  store_later(cell, 1, 0, acc_async_sync);
+  return unused;
+}
+
+static void fork_and_start_the_device(void) {
+  exit_status = 7;
+  if (fork() != 0) return await_child(0);
+  begin(NULL, NULL);
+  for (int i = 0; i < 8; i++) pthread_join(start_thread(launch, 0), NULL);
+  launch(NULL);
+  pthread_exit(NULL);
+}
+
+static void child_of_the_counting_thread_starts_the_device(void) {
+  acc_get_num_devices(acc_device_nvidia);
+  fork_and_start_the_device();
+}
+
+static void *count_and_stay(void *unused) {
+  acc_get_num_devices(acc_device_nvidia);
+  sem_post(&answer);
+  return stay_awake(unused);
+}
+
+static void child_of_another_thread_starts_the_device(void) {
+  start_thread(count_and_stay, 0);
+  sem_wait(&answer);
+  fork_and_start_the_device();
+}
+
 CASES(CASE(exit_under_libgomps_device_lock), CASE(signal_handler_exits_during_a_wait),
       CASE(signal_handler_exits_during_a_region), CASE(slow_handlers_outlast_a_stuck_exit),
       CASE(child_is_forked_under_libgomps_lock), CASE(handler_needs_the_lock_of_a_stopped_thread),
       CASE(handler_waits_for_the_result_of_a_stopped_thread),
       CASE(handler_after_the_drain_has_another_thread_launch), CASE(thread_enters_libgomp_after_fini),
-      CASE(thread_maps_data_after_fini), CASE(main_thread_ends_first), CASE(main_thread_ends_last))
+      CASE(thread_maps_data_after_fini), CASE(main_thread_ends_first), CASE(main_thread_ends_last),
+      CASE(slow_handler_has_blocked_all_signals), CASE(first_handler_needs_the_lost_lock),
+      CASE(many_handlers_need_the_lost_lock), CASE(main_thread_ends_first_in_a_program_named_like_offmaps_threads),
+      CASE(child_of_the_counting_thread_starts_the_device), CASE(child_of_another_thread_starts_the_device))
