@@ -5,23 +5,21 @@ use std::time::Duration;
 
 use libc::{c_int, pid_t, sigset_t};
 
-/// Those that users, launchers and batch systems send. Ctrl-Z stops all processes by itself.
+/// The command's own signals. Ctrl-Z and `fg` stop and continue the whole group by themselves.
+const KEPT: [c_int; 7] = [
+    libc::SIGKILL,
+    libc::SIGCHLD,
+    libc::SIGSTOP,
+    libc::SIGTSTP,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+    libc::SIGCONT,
+];
+
+/// Every other signal, since a batch system sends whichever the job asks for.
 pub fn passed_on() -> impl Iterator<Item = c_int> {
-    let standard = [
-        libc::SIGHUP,
-        libc::SIGINT,
-        libc::SIGQUIT,
-        libc::SIGABRT,
-        libc::SIGTERM,
-        libc::SIGUSR1,
-        libc::SIGUSR2,
-        libc::SIGALRM,
-        libc::SIGURG,
-        libc::SIGXCPU,
-    ];
-    standard
-        .into_iter()
-        .chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+    let all = (1..=libc::SIGSYS).chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+    all.filter(|signal| !KEPT.contains(signal))
 }
 
 pub fn set(signals: impl IntoIterator<Item = c_int>) -> sigset_t {

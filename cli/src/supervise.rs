@@ -104,7 +104,8 @@ fn deliver_once(received: Received, child: libc::pid_t, probe: &GroupProbe) {
 }
 
 fn send(received: Received, child: libc::pid_t) {
-    if received.sender != child {
+    // A write to a probe that was killed gives this process a SIGPIPE from itself.
+    if ![child, std::process::id() as libc::pid_t].contains(&received.sender) {
         // SAFETY: the child has not been reaped, so the id is still its own.
         unsafe { libc::kill(child, received.signal) };
     }

@@ -68,6 +68,19 @@ class Signals(Case):
 
         self.assertEqual(self.arrivals(send), 9)
 
+    def test_no_signal_that_the_program_handles_ends_the_command(self):
+        kept = {signal.Signals[f"SIG{name}"] for name in "KILL CHLD STOP TSTP TTIN TTOU CONT".split()}
+        numbers = [number for number in range(1, 32) if number not in kept]
+        echo = f"import signal as s; s.pthread_sigmask(s.SIG_BLOCK, {numbers}); print(0, flush=True)\n"
+        echo += f"for _ in {numbers}: print(s.sigtimedwait({numbers}, 30).si_signo, flush=True)"
+        for send in os.kill, os.killpg:
+            command = self.start(OFFMAP, "run", "--check", "python3", "-Sc", echo)
+            self.assertEqual(command.stdout.readline(), "0\n")
+            for number in numbers:
+                send(command.pid, number)
+                self.assertEqual(command.stdout.readline(), f"{number}\n")
+            self.assertEqual(command.wait(30), 0)
+
     def test_a_checkpoint_is_written_under_mpirun(self):
         run = [OFFMAP, "run", "--device", "host", "--report", "r.json", build("tests/command/checkpoint.c")]
         for launcher, send in [
