@@ -108,7 +108,9 @@ pub fn run(arguments: &ArgMatches) -> Result<u8, Failure> {
         say(&format!("{} launched no kernel: {cause}", name.display()));
     }
     let delivered = deliver(&settings, &report, pid);
-    drop((standby, scratch));
+    // The standby goes last, because this process may be killed before the directory is gone.
+    standby.iter().for_each(Standby::note_delivery);
+    drop((scratch, standby));
     if settings.check && report.has_findings() && !was_stopped(status) {
         // A wrong answer or a crash is most likely an effect of what was found.
         if !status.success() {

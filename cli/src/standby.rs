@@ -66,6 +66,12 @@ impl Standby {
     pub fn hold(&mut self) {
         self._lock = lock(&self.directory);
     }
+
+    /// Says that the files are complete, so that only the scratch directory is left to see to.
+    pub fn note_delivery(&self) {
+        // SAFETY: the child has not been reaped, so the id is still its own.
+        unsafe { libc::kill(self.pid, libc::SIGRTMIN()) };
+    }
 }
 
 impl Drop for Standby {
@@ -88,9 +94,14 @@ fn stand_by(command: u32, report: Option<&PathPattern>, directory: &Path) {
         libc::prctl(libc::PR_SET_NAME, c"report-standby".as_ptr());
         libc::prctl(libc::PR_SET_PDEATHSIG, death);
     }
-    let save = || {
+    let (delivery, mut is_delivered) = (signals::set([libc::SIGRTMIN()]), false);
+    let mut save = || {
         let _lock = lock(directory);
-        report.inspect(|pattern| save_report(pattern, directory));
+        let mut notes = std::iter::from_fn(|| signals::take(&delivery, Some(Duration::ZERO)));
+        is_delivered |= notes.any(|note| note.sender as u32 == command);
+        if let Some(pattern) = report.filter(|_| !is_delivered) {
+            save_report(pattern, directory);
+        }
     };
     let mut interval = FIRST_INTERVAL;
     while std::os::unix::process::parent_id() == command {
