@@ -88,10 +88,19 @@ static void find_stock_plugin(void) {
   if (!stock.version) try_plugin_beside_libgomp();
 }
 
-/* The selector asks this before it stands for the layer. Of the two layers, one prints the notice. */
+static bool is_first_rank(void) {
+  const char *names[] = {"OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"};
+  for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+    const char *rank = getenv(names[i]);
+    if (rank) return !atoi(rank);
+  }
+  return true;
+}
+
+/* The selector asks this before it stands for the layer. In a job, one layer of one rank says so. */
 bool GOMP_OFFLOAD_offmap_declines(void) {
   gomp_find();
-  if (gomp.is_unknown && !strcmp(PLUGIN_NAME, "gcn"))
+  if (gomp.is_unknown && !strcmp(PLUGIN_NAME, "gcn") && is_first_rank())
     fputs("offmap: the layer serves GCC 12 to 16, so the program stays on GCC's own plugin\n", stderr);
   return gomp.is_unknown;
 }

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from support import OFFMAP, Case, build, driver_double
+from support import OFFMAP, PREFIX, Case, build, driver_double
 
 NOTICE = "so the program stays on GCC's own plugin"
 
@@ -42,6 +42,13 @@ class UnknownLibgomp(Case):
     def test_only_the_first_rank_says_so(self):
         result = self.offmap("run", self.program, "1", OMPI_COMM_WORLD_RANK="1", **self.variables)
         self.assertEqual((result.stderr, self.launches()), ("", 12))
+
+    def test_the_layer_that_an_amd_machine_gets(self):
+        # The layer knows a release by its functions, and this one came with GCC 12.
+        (self.folder / "libgomp.so.1").write_bytes(installed("libgomp.so.1").replace(b"GOMP_teams4\0", b"GOMP_teamsX\0"))
+        self.variables["LD_LIBRARY_PATH"] = f"{PREFIX}/lib/offmap/layer/auto:{self.variables['LD_LIBRARY_PATH']}"
+        ranks = [self.execute(self.program, "1", PMI_RANK=rank, **self.variables) for rank in "01"]
+        self.assertEqual(([rank.stderr.count(NOTICE) for rank in ranks], self.launches()), ([1, 0], 24))
 
     def test_a_named_device_is_not_swapped_for_gccs_plugin(self):
         result = self.execute("sh", "-c", '"$0" run --device cuda "$1" 1; true', OFFMAP, self.program, **self.variables)
