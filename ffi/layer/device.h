@@ -12,6 +12,8 @@ struct device {
   offmap_config config;
   /* The newest queue. libgomp makes and destroys queues under its queue lock. */
   struct queue *_Atomic queues;
+  /* The sum over the queues of `submitted` less `completed`. */
+  _Atomic uint64_t unfinished;
   struct {
     /* The bytes in the pool's segments, since the stock plugin does not say how much is free. */
     _Atomic uint64_t held;

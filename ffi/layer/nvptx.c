@@ -56,9 +56,7 @@ void nvptx_close(struct device *device) {
 }
 
 offmap_status nvptx_wait_for_queues(struct device *device) {
-  for (struct queue *queue = device->queues; queue; queue = queue->older)
-    if (queue->submitted > queue->completed) return offmap_stream_synchronize(device->nvptx.default_stream);
-  return OFFMAP_OK;
+  return device->unfinished ? offmap_stream_synchronize(device->nvptx.default_stream) : OFFMAP_OK;
 }
 
 bool nvptx_note_async_launch(struct queue *queue) {

@@ -53,6 +53,7 @@ bool GOMP_OFFLOAD_openacc_async_destruct(void *stock_queue) {
 }
 
 void queue_destroy_all(struct device *device) {
+  device->unfinished = 0;
   for (struct queue *queue; (queue = device->queues);) {
     void *stock_queue = queue->stock;
     device->queues = queue->older;
@@ -80,6 +81,7 @@ void queue_before_work(struct queue *queue) { mark_position(queue, NULL); }
 
 void queue_after_work(struct queue *queue, const char *kernel) {
   mark_position(queue, kernel);
+  queue->device->unfinished++;
   queue->submitted++;
   if (report) offmap_report_submit(report, queue->device->index, queue->number, kernel);
 }
@@ -88,6 +90,7 @@ void queue_after_work(struct queue *queue, const char *kernel) {
 static void note_completed(struct queue *queue, uint64_t count) {
   uint64_t known = queue->completed;
   while (known < count && !atomic_compare_exchange_weak(&queue->completed, &known, count)) {}
+  if (known < count) queue->device->unfinished -= count - known;
   if (report) offmap_report_wait(report, queue->device->index, queue->number);
 }
 
