@@ -19,6 +19,8 @@ pub struct Image {
 
 pub struct Kernel {
     pub parameter_sizes: Vec<usize>,
+    /// Whether it is GCC's own entry to an OpenMP region, which has the parameter `%stack`.
+    pub has_soft_stacks: bool,
     pub host_code: Option<usize>,
 }
 
@@ -109,6 +111,7 @@ fn kernel(declaration: &str) -> Option<(String, Kernel)> {
         name.trim().to_owned(),
         Kernel {
             parameter_sizes,
+            has_soft_stacks: parameters.contains("%stack,"),
             host_code: None,
         },
     ))

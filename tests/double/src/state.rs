@@ -116,6 +116,7 @@ pub struct Function {
     pub module: Handle,
     pub name: Arc<CString>,
     pub parameter_sizes: Vec<usize>,
+    pub has_soft_stacks: bool,
     pub host_code: Option<usize>,
 }
 

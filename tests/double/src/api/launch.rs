@@ -138,7 +138,7 @@ fn uses(call: &Call, kernel: &Function, given: Parameters, warps: usize) -> Vec<
             ));
             addresses.extend(block.words);
         }
-        if kernel.parameter_sizes.len() == 3 {
+        if kernel.has_soft_stacks {
             let bytes = warps * stack_size;
             if call.memory.holding(stacks, bytes).is_none() {
                 Rule::Reuse.broken(format_args!(

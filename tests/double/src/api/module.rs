@@ -208,6 +208,7 @@ unsafe extern "C" fn cuModuleGetFunction(
             module,
             name: Arc::new(name.to_owned()),
             parameter_sizes: kernel.parameter_sizes.clone(),
+            has_soft_stacks: kernel.has_soft_stacks,
             host_code: kernel.host_code,
         };
         let handle = call.new_handle();
