@@ -49,6 +49,10 @@ class Edits(unittest.TestCase):
     def assemble(self, objects):
         self.assertTrue(objects)
         for path in objects:
+            # A lane has no soft stack, so neither GCC's code for one nor a later edit's check may be left.
+            for function in path.read_text().split("// BEGIN"):
+                if "%offmap_word" in function:
+                    self.assertNotRegex(function, r"__nvptx_stacks|__nvptx_uni|__offmap_stack_overflow")
             run(os.environ["PTXAS"], "--compile-only", "-O0", "-arch=sm_90", path, "-o", path.with_suffix(".o"))
 
     def test_each_condition_refuses_its_region(self):

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::{env, fs, io};
 
+use offmap_ptx::memory::{StackSizes, add_alarms};
 use offmap_ptx::{Edits, edit, objects_in};
 
 fn main() -> io::Result<()> {
@@ -24,7 +25,9 @@ fn main() -> io::Result<()> {
         tuning: true,
         heap: true,
     };
-    let edited = edit(&objects_in(&bytes), edits);
+    let mut edited = edit(&objects_in(&bytes), edits);
+    let stacks = StackSizes::measure(&edited.objects, None);
+    add_alarms(&mut edited.objects, &stacks, true);
     fs::create_dir_all(folder)?;
     for (index, object) in edited.objects.iter().enumerate() {
         let ending = if matches!(object, Cow::Owned(_)) {

@@ -112,10 +112,10 @@ impl Gpu {
         for kernel in &mut module.kernels {
             if let Some(region) = regions.get(kernel.symbol.to_bytes()) {
                 kernel.one_lane = region.one_lane().map(ToString::to_string);
-                kernel.spread_blocks = region
-                    .is_spread()
-                    .then(|| self.spread_blocks(kernel))
-                    .transpose()?;
+                if region.is_spread() {
+                    kernel.spread_blocks = Some(self.spread_blocks(kernel)?);
+                    kernel.stack_bytes = 0;
+                }
             }
         }
         Ok(module)

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{captures, frames, updates};
 use crate::lanes::proof::{LOCK, Reduction, Statements, UNLOCK, Update};
-use crate::syntax::{Function, Kind, Line};
+use crate::syntax::{Function, Kind, Line, rename};
 
 /// A function's statements, as the edit has left each so far.
 pub struct Edit<'e, 'a> {
@@ -75,7 +75,10 @@ impl<'e, 'a> Edit<'e, 'a> {
 
     /// The statements in braces.
     pub fn body(&self) -> String {
-        format!("{{\n.reg .b32 %offmap_word;\n{}}}\n", self.texts.concat())
+        // Later edits take a register of this name for the pointer of a soft stack, and check it.
+        let new_name = |name: &str| (name == "%stack").then(|| "%offmap_arguments".into());
+        let text = rename(&self.texts.concat(), new_name);
+        format!("{{\n.reg .b32 %offmap_word;\n{text}}}\n")
     }
 }
 
