@@ -111,6 +111,12 @@ pub struct Totals {
     pub peak_live_bytes: u64,
     /// As in [`DeviceReport`].
     pub peak_reserved_bytes: u64,
+    /// As in [`DeviceReport`], but since the device was last started.
+    pub spilled_maps: u64,
+    /// As in [`DeviceReport`].
+    pub peak_spilled_bytes: u64,
+    /// As in [`DeviceReport`].
+    pub peak_staging_bytes: u64,
 }
 
 macro_rules! plain_numbers {
@@ -300,6 +306,9 @@ pub(crate) fn recover(
     device.cache_hits += totals.cache_hits;
     device.peak_live_bytes = device.peak_live_bytes.max(totals.peak_live_bytes);
     device.peak_reserved_bytes = device.peak_reserved_bytes.max(totals.peak_reserved_bytes);
+    device.spilled_maps += totals.spilled_maps;
+    device.peak_spilled_bytes = device.peak_spilled_bytes.max(totals.peak_spilled_bytes);
+    device.peak_staging_bytes = device.peak_staging_bytes.max(totals.peak_staging_bytes);
     let mut open = rows.filter(|(_, counts)| counts.open > 0);
     device.stopped_in = open.find_map(|(key, _)| key.site.as_ref().map(resolve));
 }

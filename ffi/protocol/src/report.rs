@@ -84,6 +84,12 @@ pub struct DeviceReport {
     pub peak_live_bytes: u64,
     /// The most bytes held from the driver at one time.
     pub peak_reserved_bytes: u64,
+    /// Blocks that were placed in host memory because the device or its limit was full.
+    pub spilled_maps: u64,
+    /// The most bytes in such blocks at one time.
+    pub peak_spilled_bytes: u64,
+    /// The most pinned host memory that was held for copies at one time.
+    pub peak_staging_bytes: u64,
     /// What became of the maps that were active at fini.
     pub fini: Fini,
     /// The message of the device's first fault.
@@ -113,6 +119,9 @@ impl DeviceReport {
         self.cache_hits += stats.cache_hits;
         self.peak_live_bytes = self.peak_live_bytes.max(stats.peak_live_bytes);
         self.peak_reserved_bytes = self.peak_reserved_bytes.max(stats.peak_reserved_bytes);
+        self.spilled_maps += stats.spilled_maps;
+        self.peak_spilled_bytes = self.peak_spilled_bytes.max(stats.peak_spilled_bytes);
+        self.peak_staging_bytes = self.peak_staging_bytes.max(stats.peak_staging_bytes);
         self.fini.active += fini.active;
         self.fini.drained += fini.drained;
         self.fini.abandoned += fini.abandoned;
@@ -155,10 +164,12 @@ impl DeviceReport {
         let mut sum = Self::default();
         for device in devices {
             add_fields!(sum, device; launches, uploaded_bytes, downloaded_bytes, copied_bytes);
-            add_fields!(sum, device; allocations, cache_hits);
+            add_fields!(sum, device; allocations, cache_hits, spilled_maps);
             add_fields!(sum.fini, device.fini; active, drained, abandoned, abandoned_bytes);
             sum.peak_live_bytes = sum.peak_live_bytes.max(device.peak_live_bytes);
             sum.peak_reserved_bytes = sum.peak_reserved_bytes.max(device.peak_reserved_bytes);
+            sum.peak_spilled_bytes = sum.peak_spilled_bytes.max(device.peak_spilled_bytes);
+            sum.peak_staging_bytes = sum.peak_staging_bytes.max(device.peak_staging_bytes);
             sum.time.add(&device.time);
         }
         sum.merge_kernels(devices.iter().flat_map(|device| device.kernels.clone()));

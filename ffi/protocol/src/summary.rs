@@ -120,6 +120,11 @@ fn figures(f: &mut Formatter<'_>, device: &DeviceReport) -> fmt::Result {
         count(device.allocations, "allocation", "allocations"),
         count(device.cache_hits, "cache hit", "cache hits"),
     )?;
+    if device.spilled_maps > 0 {
+        let blocks = count(device.spilled_maps, "block", "blocks");
+        let peak = Bytes(device.peak_spilled_bytes);
+        writeln!(f, "  spilled  {blocks} to host memory, peak {peak}")?;
+    }
     for advice in advise(&device.lines).take(SHOWN) {
         writeln!(f, "  advice   {} {}", advice.place, advice.problem)?;
         directive(f, 13, advice.place)?;

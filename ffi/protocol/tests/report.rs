@@ -67,6 +67,15 @@ offmap: solver (rank 2, pid 41) on host device 0, a test device
 }
 
 #[test]
+fn a_summary_counts_what_spilled() {
+    let mut report = launches(1);
+    report.devices[0].spilled_maps = 3;
+    report.devices[0].peak_spilled_bytes = 30 << 20;
+    let summary = Summary(&report).to_string();
+    assert!(summary.contains("  spilled  3 blocks to host memory, peak 30.0 MiB\n"));
+}
+
+#[test]
 fn reporters_under_one_command_keep_each_others_reports() {
     let directory = tempfile::tempdir().unwrap();
     let settings = Settings {

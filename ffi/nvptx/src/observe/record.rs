@@ -163,6 +163,9 @@ impl Record {
         (totals.allocations, totals.cache_hits) = (stats.allocations, stats.cache_hits);
         totals.peak_live_bytes = stats.peak_live_bytes;
         totals.peak_reserved_bytes = stats.peak_reserved_bytes;
+        totals.spilled_maps = stats.spilled_maps;
+        totals.peak_spilled_bytes = stats.peak_spilled_bytes;
+        totals.peak_staging_bytes = stats.peak_staging_bytes;
         (self.timeline.iter_mut()).for_each(|timeline| timeline.sample(stats));
     }
 
@@ -203,6 +206,7 @@ impl Record {
         device.add_life(stats, fini);
         let counters = &mut self.profile.counters;
         (counters.totals().allocations, counters.totals().cache_hits) = (0, 0);
+        counters.totals().spilled_maps = 0;
         counters.fill(device, now_ns(), &offmap_places::resolve);
     }
 }
