@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Runs programs of generate.py on a GPU with lanes on and off, and on the host, and compares their output.
 
-Usage: compare.py RUNTIMES RESULTS NAME-VERSION-ANYTHING...
+Usage: compare.py RUNTIMES RESULTS SECONDS NAME-VERSION-ANYTHING...
 
-RUNTIMES/VERSION holds the libgomp for a program. Reports go to RESULTS. A loop that differs is also
+RUNTIMES/VERSION holds the libgomp for a program. Reports go to RESULTS. All runs end within SECONDS. A loop that differs is also
 run under GCC's own plugin. If it is wrong there too, and offmap gets it wrong only where it links
 GCC's code, the fault is the compiler's. Such a loop is listed, and does not count as compared.
 """
@@ -12,18 +12,27 @@ import os
 import re
 import subprocess
 import sys
+import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 RUNTIMES, RESULTS = map(Path, sys.argv[1:3])
-PROGRAMS = sys.argv[3:]
-SECONDS = 55
+STARTED, SECONDS = time.monotonic(), float(sys.argv[3])
+PROGRAMS = sys.argv[4:]
 LEAST_LOOPS = {"12": 1000, "16": 300}
+# A process that waits for the GPU spins, so there are no more than cores. The driver starts one process at a time.
+CORES = threading.Semaphore(len(os.sched_getaffinity(0)))
+DRIVER, START_SECONDS = threading.Lock(), 0.35
 
 
 def version(program):
     return program.split("-")[1]
+
+
+def elapsed():
+    return time.monotonic() - STARTED
 
 
 def run(program, mode, first=0):
@@ -36,12 +45,20 @@ def run(program, mode, first=0):
     for _ in range(8):
         report = RESULTS / f"{program}-{mode}-{len(checksums)}.json"
         offmap = ["offmap", "run", "--device", "cuda", "--lanes", mode, "--report", report, "--"] * (mode in ("on", "off"))
-        command = ["timeout", "-k", "2", str(SECONDS), *offmap, f"./{program}", str(len(checksums))]
-        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        with CORES:
+            if mode != "host":
+                with DRIVER:
+                    time.sleep(START_SECONDS)
+            began = elapsed()
+            if began + 1 > SECONDS:
+                break
+            command = ["timeout", "-k", "1", f"{SECONDS - began:.1f}", *offmap, f"./{program}", str(len(checksums))]
+            done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
         checksums += re.findall(r"^loop\d+ (.*)", done.stdout, re.M)
+        print(f"{program} {mode}: {began:.1f} to {elapsed():.1f} s, status {done.returncode} after {len(checksums)} loops", flush=True)
         if report.exists():
             kernels += [kernel for device in json.loads(report.read_text())["devices"] for kernel in device["kernels"]]
-        if done.returncode in (0, 124):
+        if done.returncode == 0 or elapsed() > SECONDS - 1:
             break
         checksums.append(f"status {done.returncode} {done.stderr.strip()[:150]!r}")
     return dict(enumerate(checksums)), kernels
@@ -56,9 +73,13 @@ def compare(program):
     spread = {kernel["symbol"] for kernel in kernels if kernel["spread"]}
     numbers = {int(number) for symbol in spread for number in re.findall(r"loop(\d+)", symbol)}
     failures = 0
-    for loop in different:
+    missing = [loop for loop in different if loop not in on or loop not in off]
+    if missing or not host:
+        print(f"FAIL: {program} did not get through its loops {missing}")
+        failures += 1
+    for loop in sorted(set(different) - set(missing)):
         is_gccs = "status" not in host[loop] and stock.get(loop) not in (None, host[loop])
-        is_gccs &= on.get(loop) == host[loop] or loop in on and loop not in numbers and program.startswith("random")
+        is_gccs &= on.get(loop) == host[loop] or loop not in numbers and program.startswith("random")
         failures += not is_gccs
         print(f"{'GCC is wrong' if is_gccs else 'FAIL'}: {program} loop{loop}: host {host[loop]}, "
               f"on {on.get(loop)}, off {off.get(loop)}, stock {stock.get(loop)}", flush=True)

@@ -18,14 +18,13 @@ stage() {
         "$repo/tests/lanes/generate.py" "$seed" $loops "loops.$language"
         compile "$version" "random-$version-$seed" -fopenmp -w -s $options "loops.$language" "${libraries[@]}"
     done
-    for version in 12 16; do
-        for options in -O1 -O3; do
-            compile $version "tricky-$version$options" -fopenmp -s -Wno-maybe-uninitialized $options "$repo/tests/lanes/tricky.c" "${libraries[@]}"
-        done
+    for options in "12 -O1" "12 -O3" "16 -O2"; do
+        read -r version options <<<"$options"
+        compile "$version" "tricky-$version$options" -fopenmp -s -Wno-maybe-uninitialized "$options" "$repo/tests/lanes/tricky.c" "${libraries[@]}"
     done
     rm -f loops.* ./*.mod
 }
 
 check() {
-    "$repo/tests/lanes/compare.py" "$runtimes" "$results" random-* tricky-*
+    "$repo/tests/lanes/compare.py" "$runtimes" "$results" $((limit - 3)) random-* tricky-*
 }
