@@ -17,6 +17,8 @@
 
    case: drivers_memory_can_be_freed
 
+   case: own_write_after_a_kernel_is_downloaded
+
    case: small_upload_follows_a_download_to_a_pinned_stack
 
    case: drain_returns_everything
@@ -49,6 +51,20 @@
 */
 #include <stdatomic.h>
 #include "controls.h"
+
+static void own_write_after_a_kernel_is_downloaded(void) {
+  for (int step = 0; step < 4; step++) {
+    int value = 0, later = 100 + step;
+#pragma acc data copy(value)
+    {
+#pragma acc parallel num_gangs(1) present(value)
+      value = step;
+      int (*upload)(void *, const void *, size_t) = control("cuMemcpyHtoD_v2");
+      CHECK(upload(acc_deviceptr(&value), &later, sizeof later) == 0);
+    }
+    CHECK(value == later);
+  }
+}
 
 static void mixed_round(void) {
   static char scratch[4 << 20];
@@ -203,7 +219,7 @@ static void stalled_device_does_not_stop_the_others(void) {
 }
 
 CASES(CASE(warm_regions_cost_no_driver_allocation), CASE(block_in_use_is_not_handed_out),
-      CASE(drivers_memory_can_be_freed),
+      CASE(drivers_memory_can_be_freed), CASE(own_write_after_a_kernel_is_downloaded),
       CASE(small_upload_follows_a_download_to_a_pinned_stack),
       CASE(small_data_mapped_again_finds_its_old_contents),
       CASE(drain_returns_everything), CASE(abandoned_blocks_are_never_freed),

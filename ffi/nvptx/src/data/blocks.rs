@@ -37,6 +37,7 @@ impl Blocks {
         }
         let map = map?;
         observer.alloc(map, self.context.check.is_in_construct());
+        self.queues.read_back.note_block(map);
         profiling::allocated(map.address, bytes);
         Ok(map.address)
     }

@@ -17,11 +17,13 @@ pub fn exec(
 ) -> Outcome<()> {
     let _call = (queues.sync.context.observer).kernel_call(kernel, queue.is_none());
     // The array is at the head of the construct's own block, if libgomp has uploaded it.
-    let mut construct = match (array, queue) {
-        (Arguments::InBlock(own), None) => {
-            queues.read_back.begin(&queues.sync.context, kernel, own)
-        }
-        _ => None,
+    let own = match array {
+        Arguments::InBlock(own) => Some(own),
+        Arguments::Apart(_) => None,
+    };
+    let mut construct = match queue {
+        None => queues.read_back.begin(&queues.sync.context, kernel, own),
+        Some(_) => None,
     };
     queues.submit(queue, |stream| {
         let (libgomp, queue) = (gomp::get(), queue.unwrap_or(&queues.sync));

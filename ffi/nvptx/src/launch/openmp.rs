@@ -60,7 +60,7 @@ impl Regions {
                     .serve(|stream| self.submit(region, stream, Mode::Served).map(drop));
             }
             let lease = self.queues.omp.lease(&self.context)?;
-            let mut construct = read_back.begin(context, region.kernel, region.variables);
+            let mut construct = read_back.begin(context, region.kernel, Some(region.variables));
             self.submit(region, &lease.stream, Mode::Region)?;
             (construct.as_mut()).map_or(Ok(()), |c| c.after_launch(&lease.stream))?;
             lease.stream.synchronize()?;

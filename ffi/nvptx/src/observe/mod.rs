@@ -116,6 +116,18 @@ impl Observer {
     /// As for [`Observer::copy_call`].
     #[inline]
     unsafe fn begin(&self, subject: Subject) -> Call<'_> {
+        if self.watch.is_none() && self.nvtx.is_none() {
+            return Call::default();
+        }
+        // SAFETY: by this function's contract.
+        unsafe { self.begin_watched(subject) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Observer::copy_call`].
+    #[cold]
+    unsafe fn begin_watched(&self, subject: Subject) -> Call<'_> {
         // SAFETY: by this function's contract.
         let timed = self
             .watch

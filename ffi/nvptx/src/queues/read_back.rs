@@ -7,15 +7,20 @@
 //! both. The downloads are then served from that copy, unless any thread has since done anything that
 //! could write to the device.
 //!
-//! libgomp 12 does not show which block is an OpenACC construct's own, so those are not read back.
+//! libgomp 12 does not show which block is an OpenACC construct's own. The block that the thread
+//! allocated last usually is, but it may belong to a data region, and then the program runs between
+//! the kernel and the downloads. So that block is read back only if the program cannot call CUDA,
+//! which makes every write to the device one that the plugin counts.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use offmap::{Download, Map, Place, Stream};
 
 use crate::context::Context;
 use crate::engine::Kernel;
+use crate::sys::loaded;
 
 const LARGEST_BLOCK: usize = 512;
 const KERNELS: usize = 64;
@@ -40,6 +45,7 @@ struct Latest {
 }
 
 thread_local! {
+    static NEWEST_BLOCK: Cell<u64> = const { Cell::new(0) };
     static LATEST: RefCell<Latest> = const {
         RefCell::new(Latest { construct: None, bytes: [0; LARGEST_BLOCK], followed: [0; KERNELS] })
     };
@@ -60,12 +66,22 @@ impl ReadBack {
         self.writes.fetch_add(1, Ordering::AcqRel);
     }
 
-    /// Begins a synchronous construct whose own block starts at `own`. Its launch counts as one write.
-    pub fn begin(&self, context: &Context, kernel: &Kernel, own: u64) -> Option<Construct> {
+    /// Remembers a block that this thread has allocated.
+    pub fn note_block(&self, block: Map) {
+        if block.size <= LARGEST_BLOCK as u64 {
+            NEWEST_BLOCK.set(block.address);
+        }
+    }
+
+    /// Begins a synchronous construct, whose own block starts at `own` if libgomp has told that. Its
+    /// launch counts as one write.
+    pub fn begin(&self, context: &Context, kernel: &Kernel, own: Option<u64>) -> Option<Construct> {
+        static MAY_CALL_CUDA: LazyLock<bool> = LazyLock::new(loaded::may_call_cuda);
         // The checker must see each download.
         if context.settings.check {
             return None;
         }
+        let own = own.or_else(|| (!*MAY_CALL_CUDA).then(|| NEWEST_BLOCK.take()))?;
         let block = context.device.find_untracked(own)?;
         let is_worthwhile = context.engine.has_cuda_streams() && block.size <= LARGEST_BLOCK as u64;
         is_worthwhile.then(|| Construct {

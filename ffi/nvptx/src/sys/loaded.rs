@@ -94,6 +94,26 @@ pub fn may_load_more_regions() -> bool {
     loads_more.is_some()
 }
 
+/// Whether the program may call CUDA itself, now or later: it or one of its libraries links the driver
+/// or can open a library. The objects that the loader lists from libgomp's first plugin on are left
+/// out, because only the plugins, or an object that is counted, can have loaded them.
+pub fn may_call_cuda() -> bool {
+    let mut follows_libgomp = false;
+    let verdict = find_map(|object| {
+        let names = dynamic_names(object)?;
+        let has = |name: &[u8]| contains(names, name);
+        if has(b"GOMP_OFFLOAD_") {
+            return Some(!follows_libgomp);
+        }
+        let is_libgomp = has(b"GOMP_PLUGIN_");
+        follows_libgomp |= is_libgomp;
+        let is_runtime = is_libgomp || has(b"GLIBC_PRIVATE");
+        let opens = has(b"dlopen\0") || has(b"dlmopen\0");
+        (has(b"libcuda") || opens && !is_runtime).then_some(true)
+    });
+    verdict.unwrap_or(true)
+}
+
 /// Whether the object with these dynamic names calls `launch`, rather than defining it as libgomp does.
 fn launches(names: &[u8], launch: &CStr) -> bool {
     contains(names, launch.to_bytes_with_nul()) && !contains(names, b"GOMP_PLUGIN_")
