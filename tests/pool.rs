@@ -79,6 +79,40 @@ fn a_warm_pool_neither_allocates_nor_frees_and_seldom_asks_the_driver() {
 }
 
 #[test]
+fn a_loop_of_medium_maps_beside_a_small_one_seldom_asks_the_driver() {
+    let backend = Stepped::new(80 * GIB).paged();
+    let device = backend.open(Config::default());
+    let (stream, _small) = (device.create_stream().unwrap(), device.alloc(64).unwrap());
+    // Each collection has to ask about a shared stream, as it does about CUDA's default stream.
+    stream.expose();
+    let calls = backend.counts().calls;
+    for _ in 0..1000 {
+        device
+            .release(device.alloc_untracked(MIB).unwrap().id)
+            .unwrap();
+    }
+    let calls = backend.counts().calls - calls;
+    assert!(calls < 100, "{calls} calls");
+}
+
+#[test]
+fn maps_that_grow_at_every_step_seldom_need_new_segments() {
+    let device = Stepped::new(80 * GIB).paged().open(Config::default());
+    let mut size = 100 * MIB;
+    for _ in 0..100 {
+        size += size / 50;
+        let maps = [1, 2, 3].map(|part| device.alloc_untracked(size / part).unwrap());
+        maps.iter().for_each(|map| device.release(map.id).unwrap());
+    }
+    let stats = device.stats();
+    assert!(stats.driver_allocations < 75, "{stats:?}");
+    assert!(
+        stats.peak_reserved_bytes < stats.peak_live_bytes / 4 * 5,
+        "{stats:?}"
+    );
+}
+
+#[test]
 fn the_cache_keeps_to_its_limit_and_can_be_trimmed() {
     let limited = config(|config| config.cache_limit = Some(100 * MIB));
     let device = Device::new(Host::new(GIB), limited).unwrap();

@@ -81,6 +81,7 @@ impl Collector {
         let device = Tier {
             segments: &pools.device,
             leave,
+            spare: 0,
         };
         let mut found = self.collect_or_grow(device, size, request.may_wait)?;
         if found.is_none() && request.may_wait {
@@ -142,8 +143,9 @@ impl Collector {
             }
             waiter.pause()?;
         }
-        self.trim_before_growing(size)?;
-        self.grow(device, size)
+        let spare = pools.expected_growth(size);
+        self.trim_before_growing(size, spare)?;
+        self.grow(Tier { spare, ..device }, size)
     }
 
     /// A sweep of many streams that found next to nothing would be repeated at the next request.
@@ -185,14 +187,15 @@ impl Collector {
         is_over && !gives_up
     }
 
-    /// Makes up for growing by `size` with idle segments that no longer suit the requests, if the
-    /// device is idle.
-    fn trim_before_growing(&self, size: u64) -> Result<()> {
+    /// Makes up for growing by `size` and `spare` with idle segments that no longer suit the requests,
+    /// if the device is idle.
+    fn trim_before_growing(&self, size: u64, spare: u64) -> Result<()> {
         let (pools, idle) = (self.pools(), self.pools().device.idle());
         if idle == 0 {
             return Ok(());
         }
-        let wanted = (pools.over_budget_after(size)).max(idle.saturating_sub(pools.cache_limit()));
+        let wanted =
+            (pools.over_budget_after(size, spare)).max(idle.saturating_sub(pools.cache_limit()));
         if wanted > 0 {
             self.allocator.try_free_idle(&pools.device, wanted)?;
         }
@@ -284,6 +287,7 @@ impl Collector {
         let host = Tier {
             segments: &pools.spill,
             leave: 0,
+            spare: 0,
         };
         let mut found = pools.take(&pools.spill, size);
         if found.is_none() {

@@ -109,11 +109,19 @@ impl Limits {
         }
     }
 
-    /// The segments to ask the driver for, for a block of `size`: the best one, and the least that
-    /// will do. The pool's excess is `excess` so far.
+    /// The size of the medium segment that a block of `size` would get, if any. Such segments get half of
+    /// the allowance, and single ones that are too large the rest.
+    pub fn medium_segment(&self, size: u64, excess: u64, allowance: u64) -> Option<u64> {
+        let most = (allowance / 2).saturating_sub(excess).min(2 * MEDIUM.end());
+        let bytes = most.min(self.cache / 2) / SMALL * SMALL;
+        (MEDIUM.contains(&size) && bytes >= 2 * size.next_multiple_of(SMALL)).then_some(bytes)
+    }
+
+    /// The segments to ask the driver for, for a block of `size` that may grow by `spare`: the best one,
+    /// and the least that will do. The pool's excess is `excess` so far.
     pub fn segments_for(
         &self,
-        size: u64,
+        (size, spare): (u64, u64),
         page: u64,
         excess: u64,
         allowance: u64,
@@ -124,20 +132,15 @@ impl Limits {
             Kind::Single
         };
         let least = (kind, pool::driver_size(size, page));
-        let at_most = |bytes: u64, unit: u64| bytes.min(self.cache / 2) / unit * unit;
-        // Medium segments get half of the allowance, and single ones that are too large the rest.
-        let medium = at_most(
-            (allowance / 2).saturating_sub(excess).min(2 * MEDIUM.end()),
-            SMALL,
-        );
-        let rounded = size.next_multiple_of(SMALL).max(least.1);
-        let best = match size {
+        let small = SMALL.min(self.cache / 2) / ALIGNMENT * ALIGNMENT;
+        // Rounding up lets a block that grows a little at each step reuse its segment.
+        let rounded = [size + spare, size].map(|size| size.next_multiple_of(SMALL).max(least.1));
+        let allowed = (rounded.into_iter()).find(|bytes| excess + bytes - least.1 <= allowance);
+        let best = match self.medium_segment(size, excess, allowance) {
             _ if !self.pooling => least,
-            _ if MEDIUM.contains(&size) && medium >= 2 * rounded => (Kind::Medium, medium),
-            ..=SMALL => (kind, at_most(SMALL, ALIGNMENT).max(least.1)),
-            // Rounding up lets a block that grows a little at each step reuse its segment.
-            _ if excess + rounded - least.1 <= allowance => (kind, rounded),
-            _ => least,
+            Some(medium) => (Kind::Medium, medium),
+            None if size <= SMALL => (kind, small.max(least.1)),
+            None => (kind, allowed.unwrap_or(least.1)),
         };
         [best, least]
     }

@@ -6,7 +6,7 @@ use crate::config::Config;
 use crate::error::Result;
 use crate::hal::{ALIGNMENT, Backend};
 use crate::pool::budget::{Budget, RecentSizes};
-use crate::pool::{Block, Pool};
+use crate::pool::{Block, Pool, SMALL};
 use crate::sys::sync::{AtomicU64, Mutex, Ordering::Relaxed};
 use crate::track::GuardedBackend;
 
@@ -16,6 +16,8 @@ pub(crate) struct Tier<'a> {
     pub segments: &'a Segments,
     /// The room that the allocation must leave there.
     pub leave: u64,
+    /// What the block is expected to grow by.
+    pub spare: u64,
 }
 
 pub(crate) struct Pools {
@@ -76,7 +78,17 @@ impl Pools {
     /// Takes a cached block from a segment that is meant for its size.
     pub fn take(&self, from: &Segments, size: u64) -> Option<Block> {
         let allowance = self.allowance(from);
-        (self.limits.pooling).then(|| from.take(|pool| pool.alloc(size, allowance)))?
+        let find = |pool: &mut Pool| {
+            // A small segment holds one or two such blocks, so a loop that kept to one would ask the
+            // driver about the last release at every request.
+            match size <= SMALL
+                && (self.limits.medium_segment(size, pool.excess, allowance)).is_some()
+            {
+                true => pool.alloc_medium(size),
+                false => pool.alloc(size, allowance),
+            }
+        };
+        (self.limits.pooling).then(|| from.take(find))?
     }
 
     /// Takes a cached block from wherever it fits.
@@ -133,8 +145,12 @@ impl Pools {
         // What other threads are getting from the driver may become excess too.
         let arriving = segments.claimed().saturating_sub(segments.reserved());
         let excess = segments.with_pool(|pool| pool.excess) + arriving;
-        let [best, least] =
-            (self.limits).segments_for(size, segments.page, excess, self.allowance(segments));
+        let [best, least] = (self.limits).segments_for(
+            (size, tier.spare),
+            segments.page,
+            excess,
+            self.allowance(segments),
+        );
         if best != least
             && let Some(block) = segments.grow(guarded, best, size, room)?
         {
@@ -154,11 +170,22 @@ impl Pools {
         )
     }
 
-    /// How many bytes over its budget the device's pool would be after growing by `size`.
-    pub fn over_budget_after(&self, size: u64) -> u64 {
+    /// What a block of `size` is expected to grow by: an eighth, if it has just outgrown an idle segment.
+    pub fn expected_growth(&self, size: u64) -> u64 {
+        match self
+            .device
+            .with_pool(|pool| pool.has_outgrown(size, size / 32))
+        {
+            true => size / 8,
+            false => 0,
+        }
+    }
+
+    /// How many bytes over its budget the device's pool would be after growing by `size` and `spare`.
+    pub fn over_budget_after(&self, size: u64, spare: u64) -> u64 {
         let device = &self.device;
         let peak = device.peak_live.load(Relaxed).max(device.live() + size);
-        (self.budget.lock()).overrun(&self.recent, size, device.reserved() + size, peak)
+        (self.budget.lock()).overrun(&self.recent, size, device.reserved() + size + spare, peak)
     }
 
     /// The largest map that the device has room for once its released maps have been reclaimed.

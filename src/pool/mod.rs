@@ -90,6 +90,17 @@ impl Pool {
         gap.map(|(_, key)| self.take_gap(key, size))
     }
 
+    /// Takes a block from a medium segment alone.
+    pub fn alloc_medium(&mut self, size: u64) -> Option<Block> {
+        let (_, key) = self.fit(Kind::Medium, size..u64::MAX)?;
+        Some(self.take_gap(key, size))
+    }
+
+    /// Whether an idle single segment is too small for `size`, but by no more than `margin`.
+    pub fn has_outgrown(&self, size: u64, margin: u64) -> bool {
+        self.fit(Kind::Single, size - margin..size).is_some()
+    }
+
     /// Takes a block from any gap of a shared segment, for when the driver has no more to give.
     pub fn alloc_anywhere(&mut self, size: u64) -> Option<Block> {
         let gaps = [Kind::Small, Kind::Medium].map(|kind| self.fit(kind, size..u64::MAX));

@@ -186,7 +186,7 @@ static void sizes(void) {
   uint64_t huge[] = {257 * MIB, (uint64_t)1 << 63, UINT64_MAX - 255, UINT64_MAX};
   for (size_t i = 0; i < sizeof huge / sizeof *huge; i++) {
     FAILS(OUT_OF_MEMORY, offmap_stream_alloc(stream, huge[i], &another, NULL));
-    SAID("bytes requested");
+    SAID("the program requested");
     FAILS(OUT_OF_MEMORY, offmap_map_alloc_untracked(device, huge[i], &another, NULL));
     FAILS(OUT_OF_BOUNDS, offmap_stream_fill(stream, map, 1, 0, huge[i]));
     FAILS(OUT_OF_BOUNDS, offmap_stream_upload(stream, map, huge[i], bytes, 2, 0));
