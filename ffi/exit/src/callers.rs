@@ -125,9 +125,9 @@ fn any_caller(test: impl Fn(&Caller) -> bool) -> bool {
     (CALLERS.try_lock()).is_ok_and(|callers| callers.iter().any(|caller| test(caller)))
 }
 
-/// Whether a thread other than `exiting` is inside the plugin, where it may hold a lock for a while.
-pub fn any_in_plugin_besides(exiting: i32) -> bool {
-    any_caller(|it| it.thread != exiting && it.depth.load(Relaxed) > 0 && it.is_alive())
+/// Whether a thread whose number passes the test is inside the plugin.
+pub fn any_in_plugin(test: impl Fn(i32) -> bool) -> bool {
+    any_caller(|it| test(it.thread) && it.depth.load(Relaxed) > 0 && it.is_alive())
 }
 
 /// Whether [`stop`] has been called by a thread whose number passes the test.

@@ -106,6 +106,7 @@ pub fn install(drain: impl FnOnce(c_int) + Send + 'static) {
 /// Nothing unwinds and no destructor runs, but an exit handler can still join the thread. The thread
 /// carries on if the drain is over and a handler of the program's keeps the device in use.
 pub fn stop_if_other_thread_is_exiting() {
+    late_handler::watch_main_thread();
     while state::has_drained() && !state::FINALISING.load(SeqCst) {
         if !state::other_thread_is_exiting() || state::DRAINED.passed_by(FINALISING_WITHIN) {
             return;

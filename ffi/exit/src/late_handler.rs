@@ -6,12 +6,13 @@
 //! another thread did. To the plugin that looks like `dlclose` or `acc_shutdown`, which wait without
 //! limit, and only the stack tells them apart.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
 use crate::glibc::{self, __cxa_thread_atexit_impl, on_exit};
 use crate::stack::{self, Library};
-use crate::{thread, watchdog};
+use crate::{state, thread, watchdog};
 
 /// The C library's own functions. The program may define others with these names.
 struct Functions {
@@ -29,7 +30,18 @@ pub fn watch() {
     let dlclose = find(c"libc.so.6", c"dlclose").max(find(c"libdl.so.2", c"dlclose"));
     FUNCTIONS.get_or_init(|| Functions { exit, dlclose });
 
-    if thread::is_main() {
+    watch_main_thread();
+}
+
+/// Has the watchdog started as soon as the calling thread enters `exit`, if it is the main one.
+///
+/// The first call there takes the loader's lock. No other thread may do that, since a constructor
+/// that runs inside `dlopen` could be waiting for it.
+pub fn watch_main_thread() {
+    thread_local! {
+        static HAS_ASKED: Cell<bool> = const { Cell::new(false) };
+    }
+    if !HAS_ASKED.replace(true) && thread::is_main() && !state::is_forked() {
         let here = (&raw const FUNCTIONS).cast();
         // SAFETY: the function ignores its argument, and the plugin is never unloaded.
         unsafe { __cxa_thread_atexit_impl(main_thread_exits, std::ptr::null_mut(), here) };

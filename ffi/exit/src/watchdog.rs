@@ -138,9 +138,23 @@ fn examine(exiting: i32, futex: Option<Futex>) -> Option<Reason> {
     if waits_for_stopped_thread(futex?.address) {
         return Some(Reason::OnStoppedThread);
     }
-    // Another thread inside the plugin may hold the lock, and release it in time.
-    let may_yet_be_woken = !DEADLINE.passed_by(OVERDUE) && callers::any_in_plugin_besides(exiting);
-    (state::LOCK_MAY_BE_LOST.load(SeqCst) && !may_yet_be_woken).then_some(Reason::Unknown)
+    let may_yet_be_woken = || !DEADLINE.passed_by(OVERDUE) && other_works_in_plugin(exiting);
+    (state::LOCK_MAY_BE_LOST.load(SeqCst) && !may_yet_be_woken()).then_some(Reason::Unknown)
+}
+
+/// Another thread inside the plugin may hold the lock and release it in time, unless it is waiting
+/// for a lost lock itself.
+fn other_works_in_plugin(exiting: i32) -> bool {
+    let works = |id| id != exiting && !thread::blocked_on(id).is_some_and(|futex| futex.is_lock);
+    callers::any_in_plugin(|id| id != exiting) && !keeps_holding(|| !callers::any_in_plugin(works))
+}
+
+/// Threads that keep waking each other can look blocked by chance, so this looks many times.
+fn keeps_holding(condition: impl Fn() -> bool) -> bool {
+    (0..30).all(|_| {
+        std::thread::sleep(Duration::from_millis(1));
+        condition()
+    })
 }
 
 fn waits_for_stopped_thread(futex: usize) -> bool {
@@ -165,8 +179,7 @@ fn mutex_owner(futex: usize) -> Option<i32> {
     (words[0] == 2).then_some(words[2])
 }
 
-/// Whether every thread that could wake another waits to be woken itself. Threads that keep waking
-/// each other can all look blocked by chance, so this looks many times.
+/// Whether every thread that could wake another waits to be woken itself.
 fn all_are_blocked() -> bool {
     let cannot_wake = |id: i32| {
         thread::blocked_on(id).is_some()
@@ -175,8 +188,5 @@ fn all_are_blocked() -> bool {
             || thread::is_the_drivers(id)
             || callers::any_stopped(|stopped| stopped == id)
     };
-    (0..30).all(|_| {
-        std::thread::sleep(Duration::from_millis(1));
-        thread::all().is_some_and(|threads| threads.into_iter().all(cannot_wake))
-    })
+    keeps_holding(|| thread::all().is_some_and(|threads| threads.into_iter().all(cannot_wake)))
 }

@@ -16,8 +16,10 @@
    case: pipeline_64k.async_downloads
    env: OFFMAP_ASYNC_DOWNLOADS=on
    case: pipeline_16m
+   except: layer
    report: launches == 6 * 32
    case: upload
+   except: layer
    launches: none
    report: uploaded_bytes == downloaded_bytes == 6 * 256 << 20
    case: malloc_free

@@ -1,4 +1,5 @@
-/* Other CUDA code in the process resets the device, captures graphs and keeps streams busy.
+/* Other CUDA code in the process resets the device, captures graphs and keeps streams busy. The
+   example plugin always works in the primary context, so it does not survive a reset.
 
    flags: -fopenacc
    except: host
@@ -6,8 +7,10 @@
    case: reset_before_exit
    stock: passes
    case: reset_between_regions
+   except: host example
    stock: passes
    case: reset_of_a_shared_context_before_exit
+   except: host example
    case: reset_of_a_shared_context_between_regions
    except: host layer
    status: 1

@@ -9,9 +9,11 @@
    exits-within: 2.5
 
    case: exit_under_libgomps_device_lock
+   except: example
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
    report: launches == 1
    case: exit_under_libgomps_device_lock.no_deadline
+   except: example
    env: OFFMAP_FINI_TIMEOUT=none
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
    case: signal_handler_exits_during_a_wait
@@ -21,18 +23,26 @@
    env: OFFMAP_FINI_TIMEOUT=30s
    stderr?: offmap: exit is stuck .*
    case: slow_handlers_outlast_a_stuck_exit
+   except: example
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
    exits-within: 9
    most-repeats: 1
    case: slow_handler_has_blocked_all_signals
+   except: example
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
    exits-within: 9
    most-repeats: 1
    case: first_handler_needs_the_lost_lock
+   except: example
+   stderr: offmap: exit is stuck on a lock that libgomp will never release.*
+   case: first_handler_needs_the_lost_lock_after_another_thread_counted
+   except: example
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
    case: many_handlers_need_the_lost_lock
+   except: example
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
    case: child_is_forked_under_libgomps_lock
+   except: example
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
    case: handler_needs_the_lock_of_a_stopped_thread
    stderr: offmap: an exit handler waits for a thread that was ended at a launch.*
@@ -97,7 +107,8 @@ static void quit_in(int ms) {
   setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = ms * 1000}, NULL);
 }
 
-/* libgomp reports an allocation to the profiler while it holds the device's lock. */
+/* libgomp reports an allocation to the profiler while it holds the device's lock. The example plugin
+   sends no profiling events. */
 static void (*on_allocation)(int);
 
 static void profile(acc_prof_info *info, acc_event_info *event, acc_api_info *api) {
@@ -339,9 +350,18 @@ static void *count_and_stay(void *unused) {
   return stay_awake(unused);
 }
 
-static void child_of_another_thread_starts_the_device(void) {
+static void count_on_another_thread(void) {
   start_thread(count_and_stay, 0);
   sem_wait(&answer);
+}
+
+static void first_handler_needs_the_lost_lock_after_another_thread_counted(void) {
+  count_on_another_thread();
+  first_handler_needs_the_lost_lock();
+}
+
+static void child_of_another_thread_starts_the_device(void) {
+  count_on_another_thread();
   fork_and_start_the_device();
 }
 
@@ -352,5 +372,6 @@ CASES(CASE(exit_under_libgomps_device_lock), CASE(signal_handler_exits_during_a_
       CASE(handler_after_the_drain_has_another_thread_launch), CASE(thread_enters_libgomp_after_fini),
       CASE(thread_maps_data_after_fini), CASE(main_thread_ends_first), CASE(main_thread_ends_last),
       CASE(slow_handler_has_blocked_all_signals), CASE(first_handler_needs_the_lost_lock),
+      CASE(first_handler_needs_the_lost_lock_after_another_thread_counted),
       CASE(many_handlers_need_the_lost_lock), CASE(main_thread_ends_first_in_a_program_named_like_offmaps_threads),
       CASE(child_of_the_counting_thread_starts_the_device), CASE(child_of_another_thread_starts_the_device))
