@@ -13,8 +13,8 @@ int cuDeviceGetCount(int *count);
 int cuDeviceGet(int *device, int ordinal);
 int cuDeviceGetName(char *name, int size, int device);
 int cuDeviceGetAttribute(int *value, int attribute, int device);
-int cuDevicePrimaryCtxRetain(void **context, int device);
-int cuDevicePrimaryCtxRelease_v2(int device);
+int cuCtxCreate_v2(void **context, unsigned flags, int device);
+int cuCtxDestroy_v2(void *context);
 int cuCtxSetCurrent(void *context);
 int cuLinkCreate_v2(unsigned count, int *options, void **values, void **linker);
 int cuLinkAddData_v2(void *linker, int kind, const void *data, size_t bytes, const char *name,

@@ -61,8 +61,8 @@ static int open_context(struct device *device) {
   int result = cuDeviceGet(&device->cuda_device, device->index);
   if (!result) result = cuDeviceGetName(device->name, sizeof device->name, device->cuda_device);
   if (!result) result = cuDeviceGetAttribute(&device->multiprocessors, MULTIPROCESSOR_COUNT, device->cuda_device);
-  if (!result) result = cuDevicePrimaryCtxRetain(&device->context, device->cuda_device);
-  return result ? result : cuCtxSetCurrent(device->context);
+  /* Not the primary context, which the program's cudaDeviceReset would destroy. It becomes current. */
+  return result ? result : cuCtxCreate_v2(&device->context, 0, device->cuda_device);
 }
 
 bool GOMP_OFFLOAD_init_device(int index) {
@@ -118,8 +118,7 @@ bool GOMP_OFFLOAD_fini_device(int index) {
   device->modules = NULL;
   offmap_stream_close(device->synchronous.stream);
   offmap_device_close(device->handle);
-  cuCtxSetCurrent(NULL);
-  return driver_succeeded(cuDevicePrimaryCtxRelease_v2(device->cuda_device), "close the device");
+  return driver_succeeded(cuCtxDestroy_v2(device->context), "close the device");
 }
 
 /* A thread's data is its device. */

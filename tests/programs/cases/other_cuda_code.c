@@ -1,5 +1,4 @@
-/* Other CUDA code in the process resets the device, captures graphs and keeps streams busy. The
-   example plugin always works in the primary context, so it does not survive a reset.
+/* Other CUDA code in the process resets the device, captures graphs and keeps streams busy.
 
    flags: -fopenacc
    except: host
@@ -7,10 +6,8 @@
    case: reset_before_exit
    stock: passes
    case: reset_between_regions
-   except: host example
    stock: passes
    case: reset_of_a_shared_context_before_exit
-   except: host example
    case: reset_of_a_shared_context_between_regions
    except: host layer
    status: 1
