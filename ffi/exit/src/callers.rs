@@ -30,6 +30,8 @@ struct Caller {
     depth: AtomicU32,
     /// The depth of the entry point that [`bound_this_call`] was called in, or 0.
     bounded_depth: AtomicU32,
+    /// The depth at which it last called `exit`. Those entry points never return.
+    depth_at_exit: AtomicU32,
     stopped: AtomicBool,
 }
 
@@ -128,6 +130,18 @@ fn any_caller(test: impl Fn(&Caller) -> bool) -> bool {
 /// Whether a thread whose number passes the test is inside the plugin.
 pub fn any_in_plugin(test: impl Fn(i32) -> bool) -> bool {
     any_caller(|it| test(it.thread) && it.depth.load(Relaxed) > 0 && it.is_alive())
+}
+
+/// Records that the entry points which this thread is inside have been interrupted by `exit`.
+pub fn note_exit() {
+    me().inspect(|me| me.depth_at_exit.store(me.depth.load(Relaxed), Relaxed));
+}
+
+/// A number for the entry point that an exit handler on this thread is inside, if there is one.
+pub fn call_of_handler(exiting: i32) -> Option<u64> {
+    let callers = CALLERS.try_lock().ok()?;
+    let it = callers.iter().rfind(|caller| caller.thread == exiting)?;
+    (it.depth.load(Relaxed) > it.depth_at_exit.load(Relaxed)).then(|| it.calls.load(Relaxed))
 }
 
 /// Whether [`stop`] has been called by a thread whose number passes the test.

@@ -15,7 +15,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::stack::{Library, Stack};
-use crate::{glibc, state, thread};
+use crate::{callers, glibc, state, thread};
 
 /// It is ignored by default, so unblocking it harms no program.
 const SIGNAL: c_int = libc::SIGURG;
@@ -45,7 +45,7 @@ const NO_REQUEST: u8 = u8::MAX;
 
 /// The reason of the signal that is on its way.
 static REQUEST: AtomicU8 = AtomicU8::new(NO_REQUEST);
-/// Whether the thread was waiting for a lock when that signal was sent.
+/// Whether the thread was waiting for a lock, or for a thread that does, when that signal was sent.
 static WAITS_FOR_LOCK: AtomicBool = AtomicBool::new(false);
 static STATUS: AtomicI32 = AtomicI32::new(0);
 static SKIPS: AtomicUsize = AtomicUsize::new(0);
@@ -98,6 +98,7 @@ pub fn prepare(status: c_int) {
 pub fn note_caller(stack: &Stack) {
     PROGRAM_FRAMES.store(stack.program_frames, SeqCst);
     LEVEL.store(parallel_level(), SeqCst);
+    callers::note_exit();
 }
 
 pub fn has_skipped() -> bool {

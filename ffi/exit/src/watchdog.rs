@@ -9,8 +9,10 @@
 //!    called from inside libgomp, or this is a forked child.
 //! 4. It waits for a mutex whose owner was stopped at a launch. Or a thread was stopped, the deadline
 //!    has passed, and every thread that could wake it is blocked too.
+//! 5. It waits in libgomp or the plugin, `exit` interrupted the plugin, and one of offmap's own threads
+//!    is blocked on a lock that should be held only for a moment.
 //!
-//! Cases 2 to 4 need /proc/PID/syscall. The thread starts with the first device, because an exit
+//! Cases 2 to 5 need /proc/PID/syscall. The thread starts with the first device, because an exit
 //! from a signal handler may be unable to start one. It sleeps until it is needed.
 
 use std::ffi::c_int;
@@ -36,6 +38,11 @@ const OVERDUE: Duration = Duration::from_millis(1400);
 const BLOCKED_FOR: Duration = Duration::from_millis(200);
 /// Replaces both limits once a handler has been skipped, since more are then likely to be stuck.
 const AFTER_A_SKIP: Duration = Duration::from_millis(40);
+
+/// How many times, a millisecond apart, threads must all look blocked. Fewer could be chance.
+const LOOKS: u32 = 30;
+/// The same for one of offmap's threads on one lock, whose holder may be waiting for a CPU.
+const LOOKS_AT_OWN_THREAD: u32 = 1000;
 
 /// The process in which the thread runs.
 static STARTED_IN: AtomicU32 = AtomicU32::new(0);
@@ -96,26 +103,34 @@ fn run() {
             state::WAKEUP.wait();
         }
     }
-    let (mut last_seen, mut since, mut lost_lock) = (None, Instant::now(), None);
+    let (mut last_seen, mut since, mut lost_lock) = ((None, None), Instant::now(), None);
     loop {
         std::thread::sleep(lost_lock.map_or(TICK, |_| SHORT_TICK));
         let exiting = match IN_HANDLER.load(SeqCst) {
             0 => WATCHED.load(SeqCst),
             thread => thread,
         };
-        let blocked = thread::blocked_on(exiting);
-        if std::mem::replace(&mut last_seen, blocked) != blocked {
+        let look = || {
+            (
+                thread::blocked_on(exiting),
+                callers::call_of_handler(exiting),
+            )
+        };
+        let seen @ (blocked, _) = look();
+        if std::mem::replace(&mut last_seen, seen) != seen {
             since = Instant::now();
         }
-        let blocked =
-            blocked.filter(|_| blocked == lost_lock || since.elapsed() >= limit(BLOCKED_FOR));
+        let has_waited = seen != (None, None) && since.elapsed() >= limit(BLOCKED_FOR);
+        let blocked = blocked.filter(|_| has_waited || blocked == lost_lock);
         let lock = blocked.filter(|futex| futex.is_lock);
         if let Some(reason) = examine(exiting, blocked)
             && skip::request(exiting, reason, lock.is_some(), all_are_blocked)
         {
             lost_lock = lock.or(lost_lock);
+        } else if has_waited && own_thread_is_stuck() && look() == seen {
+            skip::request(exiting, Reason::Unknown, true, || false);
         }
-        if blocked.is_some() {
+        if has_waited {
             since = Instant::now();
         }
     }
@@ -128,7 +143,7 @@ fn limit(before_any_skip: Duration) -> Duration {
     }
 }
 
-/// Applies the four cases. `futex` is set if the thread has been blocked on it for long enough.
+/// Applies the first four cases. `futex` is set if the thread has been blocked on it for long enough.
 fn examine(exiting: i32, futex: Option<Futex>) -> Option<Reason> {
     if BOUNDED_CALL.is_set() {
         let is_overdue = DEADLINE.passed_by(OVERDUE) && BOUNDED_CALL.passed_by(limit(OVERDUE));
@@ -146,12 +161,24 @@ fn examine(exiting: i32, futex: Option<Futex>) -> Option<Reason> {
 /// for a lost lock itself.
 fn other_works_in_plugin(exiting: i32) -> bool {
     let works = |id| id != exiting && !thread::blocked_on(id).is_some_and(|futex| futex.is_lock);
-    callers::any_in_plugin(|id| id != exiting) && !keeps_holding(|| !callers::any_in_plugin(works))
+    callers::any_in_plugin(|id| id != exiting)
+        && !keeps_holding(LOOKS, || !callers::any_in_plugin(works))
 }
 
-/// Threads that keep waking each other can look blocked by chance, so this looks many times.
-fn keeps_holding(condition: impl Fn() -> bool) -> bool {
-    (0..30).all(|_| {
+fn own_thread_is_stuck() -> bool {
+    let is_stuck = |id| {
+        let lock = thread::blocked_on(id).filter(|futex| futex.is_lock);
+        lock.is_some()
+            && thread::is_ours(id)
+            && keeps_holding(LOOKS_AT_OWN_THREAD, || thread::blocked_on(id) == lock)
+    };
+    EXIT_INTERRUPTED_PLUGIN.load(SeqCst)
+        && !BOUNDED_CALL.is_set()
+        && thread::all().is_some_and(|threads| threads.into_iter().any(is_stuck))
+}
+
+fn keeps_holding(looks: u32, condition: impl Fn() -> bool) -> bool {
+    (0..looks).all(|_| {
         std::thread::sleep(Duration::from_millis(1));
         condition()
     })
@@ -188,5 +215,7 @@ fn all_are_blocked() -> bool {
             || thread::is_the_drivers(id)
             || callers::any_stopped(|stopped| stopped == id)
     };
-    keeps_holding(|| thread::all().is_some_and(|threads| threads.into_iter().all(cannot_wake)))
+    keeps_holding(LOOKS, || {
+        thread::all().is_some_and(|threads| threads.into_iter().all(cannot_wake))
+    })
 }

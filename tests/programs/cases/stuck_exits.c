@@ -38,6 +38,17 @@
    case: first_handler_needs_the_lost_lock_after_another_thread_counted
    except: example
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
+   case: handler_waits_for_a_stream_that_needs_a_lost_lock
+   only: host
+   stderr: offmap: exit is stuck in the device's driver or plugin.*
+   stderr?: offmap: abandoned.*
+   exits-within: 9
+   case: handler_waits_for_a_slow_stream_after_a_signal
+   only: host
+   env: OFFMAP_FINI_TIMEOUT=10ms
+   stderr?: offmap: exit is stuck .*
+   exits-within: 9
+   most-repeats: 1
    case: many_handlers_need_the_lost_lock
    except: example
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
@@ -195,6 +206,42 @@ static void many_handlers_need_the_lost_lock(void) {
   under_device_lock(quit);
 }
 
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+#pragma acc routine seq
+static void lock_on_the_host(int (*take)(pthread_mutex_t *), pthread_mutex_t *mutex) {
+  if (IS_HOST_CODE) take(mutex);
+}
+
+static void region_on_the_default_queue(void) { store_later(cell, 1, 0, acc_async_sync); }
+
+/* No test can choose to interrupt offmap under a lock. So the host device's thread runs a kernel that
+   needs a lock of the interrupted thread's. */
+static void handler_waits_for_a_stream_that_needs_a_lost_lock(void) {
+  begin(NULL, NULL);
+  atexit(region_on_the_default_queue);
+  pthread_mutex_lock(&lock);
+  long take = (long)pthread_mutex_lock, mutex = (long)&lock;
+  quit_in(200);
+#pragma acc parallel num_gangs(1)
+  lock_on_the_host((int (*)(pthread_mutex_t *))take, (pthread_mutex_t *)mutex);
+}
+
+static void checkpoint_after_a_slow_region(void) {
+  store_later(cell, 9, 2500, acc_async_sync);
+  CHECK(fetch(cell) == 9);
+  last_handler();
+}
+
+static void handler_waits_for_a_slow_stream_after_a_signal(void) {
+  printf("buffered\n");
+  exit_status = 7;
+  store_later(cell = device_int(), 1, 0, acc_async_sync);
+  atexit(checkpoint_after_a_slow_region);
+  quit_in(SHORT / 2);
+  for (;;) store_later(cell, 1, 2 * SHORT, acc_async_sync);
+}
+
 static void hold_until_answered(int unused) {
   (void)unused;
   sem_post(&request);
@@ -223,8 +270,6 @@ static void child_is_forked_under_libgomps_lock(void) {
   sem_post(&answer);
   pthread_join(holder, NULL);
 }
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void *launch_under_lock(void *unused) {
   pthread_mutex_lock(&lock);
@@ -373,5 +418,6 @@ CASES(CASE(exit_under_libgomps_device_lock), CASE(signal_handler_exits_during_a_
       CASE(thread_maps_data_after_fini), CASE(main_thread_ends_first), CASE(main_thread_ends_last),
       CASE(slow_handler_has_blocked_all_signals), CASE(first_handler_needs_the_lost_lock),
       CASE(first_handler_needs_the_lost_lock_after_another_thread_counted),
+      CASE(handler_waits_for_a_stream_that_needs_a_lost_lock), CASE(handler_waits_for_a_slow_stream_after_a_signal),
       CASE(many_handlers_need_the_lost_lock), CASE(main_thread_ends_first_in_a_program_named_like_offmaps_threads),
       CASE(child_of_the_counting_thread_starts_the_device), CASE(child_of_another_thread_starts_the_device))
