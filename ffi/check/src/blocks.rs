@@ -44,7 +44,7 @@ pub struct Block {
     /// The `nowait` region that it is for. libgomp may map the data of one from some later call.
     pub region: OnceLock<Site>,
     /// What uploads have put at its start. Argument arrays and attached pointers are there.
-    head: Mutex<Vec<u8>>,
+    head: Mutex<Vec<Option<u8>>>,
     /// How many kernels had started when its guard zones were last examined.
     pub examined_at: AtomicU64,
     /// This is set when it is freed or found overrun. Its guard zones mean nothing after that.
@@ -93,15 +93,29 @@ impl Block {
         if start < end {
             let (mut head, start, end) = (lock(&self.head), start as usize, end as usize);
             if head.len() < end {
-                head.resize(end, 0);
+                head.resize(end, None);
             }
-            head[start..end].copy_from_slice(source(end - start));
+            let sent = head[start..end].iter_mut().zip(source(end - start));
+            sent.for_each(|(known, byte)| *known = Some(*byte));
+        }
+    }
+
+    /// Notes the bytes at its start that no upload has set, such as the gap that aligns a variable.
+    /// `read` fetches the start of the block, and returns whether that worked.
+    pub fn complete_head(&self, read: impl FnOnce(&mut [u8]) -> bool) {
+        let used = self.used();
+        let mut found = vec![0; (used.end - used.start).min(HEAD_BYTES) as usize];
+        if read(&mut found) {
+            let mut head = lock(&self.head);
+            head.resize(found.len(), None);
+            (head.iter_mut().zip(found)).for_each(|(known, byte)| _ = known.get_or_insert(byte));
         }
     }
 
     /// The words that uploads have put at its start.
     pub fn head(&self) -> Vec<u64> {
-        words(&lock(&self.head)).collect()
+        let bytes: Vec<_> = lock(&self.head).iter().map(|b| b.unwrap_or(0)).collect();
+        words(&bytes).collect()
     }
 
     /// For a block that starts with a kernel's argument array: that array, if variables follow it.

@@ -81,7 +81,10 @@ impl Launch {
             && block.data.end - block.data.start > PADDING_WITH_ARGUMENTS
         {
             // SAFETY: libgomp has padded the block, and frees it only after the kernel.
-            unsafe { guards::extend(block, PADDING_WITH_ARGUMENTS, &*checker.memory) };
+            unsafe {
+                guards::extend(block, PADDING_WITH_ARGUMENTS, &*checker.memory);
+                block.complete_head(|bytes| checker.memory.read(block.data.start, bytes));
+            }
         }
         Self {
             checker: checker.clone(),

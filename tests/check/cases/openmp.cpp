@@ -29,6 +29,13 @@ static void depends_on_one_of_two_sharers() {
   CHECK(b[0] == 2);
 }
 
+// Nothing is uploaded to the gap between the region's arguments and its array.
+static void array_is_aligned_far_from_the_arguments() {
+  alignas(256) static int large[100 * N];
+#pragma omp target map(large)
+  large[0] += 1;
+}
+
 static void threads_take_a_slice_each() {
 #pragma omp target data map(a)
 #pragma omp parallel for num_threads(4)
@@ -64,6 +71,8 @@ static void part_of_a_structure_is_mapped() {
   struct { int before[50], mapped[10], after; } s = {};
 #pragma omp target map(s.mapped, s.after)
   for (int i = 0; i < 10; i++) s.mapped[i] = s.after = 1;
+#pragma omp target enter data map(to: s.mapped, s.after)
+#pragma omp target exit data map(from: s.mapped, s.after)
 }
 
 // check: race: a download reads .* which a nowait region writes
@@ -126,7 +135,8 @@ static void destructor_forgets_to_unmap() {
   struct field {
     int *cells = new int[N];
     field() {
-#pragma omp target enter data map(alloc: cells[0:N]) // [from]
+      int *first = cells;
+#pragma omp target enter data map(alloc: first[0:N]) // [from]
     }
   } one, other;
   int *p = one.cells, *q = other.cells;
@@ -134,7 +144,8 @@ static void destructor_forgets_to_unmap() {
   p[0] = q[0] = 1;
 }
 
-CASES(CASE(both_only_read), CASE(depends_on_one_of_two_sharers), CASE(threads_take_a_slice_each),
+CASES(CASE(array_is_aligned_far_from_the_arguments),
+      CASE(both_only_read), CASE(depends_on_one_of_two_sharers), CASE(threads_take_a_slice_each),
       CASE(both_reduce_into_one_variable), CASE(allocation_is_filled_to_its_last_byte),
       CASE(part_of_a_structure_is_mapped), CASE(update_before_the_taskwait), CASE(region_after_an_unrelated_one),
       CASE(one_past_its_own_array), CASE(one_before_its_own_array), CASE(vector_is_mapped_without_its_elements),

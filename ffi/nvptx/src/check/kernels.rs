@@ -15,7 +15,7 @@ use offmap::{Device, Stream, Ticket};
 
 use crate::sys::lock::Mutex;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 pub struct Kernels {
     device: Device,

@@ -4,6 +4,7 @@
 //! They name an OpenACC queue by its number, and use 0 for synchronous work.
 
 mod kernels;
+mod leaks;
 mod memory;
 mod sanitizer;
 
@@ -84,12 +85,10 @@ impl Check {
         Ok(map)
     }
 
-    /// Whether libgomp is allocating for an OpenMP construct, at whose end it should free the block.
-    /// It fails to if two members of one structure are mapped, and that is no leak of the program's.
+    /// Whether a leak of the block that is being allocated would be GCC's, and not the program's.
     #[inline]
-    pub fn is_in_construct(&self) -> bool {
-        let is_construct = |function| gomp::get().constructs.contains(function);
-        self.0.is_some() && offmap_places::calling_functions().iter().any(is_construct)
+    pub fn is_libgomps(&self, bytes: u64) -> bool {
+        self.0.is_some() && leaks::is_libgomps(bytes)
     }
 
     /// The block that holds `address`, without its guard zones.

@@ -36,7 +36,7 @@ impl Blocks {
             observer.out_of_memory(bytes as u64);
         }
         let map = map?;
-        observer.alloc(map, self.context.check.is_in_construct());
+        observer.alloc(map, self.context.check.is_libgomps(map.size));
         self.queues.read_back.note_block(map);
         profiling::allocated(map.address, bytes);
         Ok(map.address)

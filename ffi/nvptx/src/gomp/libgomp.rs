@@ -31,6 +31,8 @@ pub struct Libgomp {
     pub allocators: [usize; 2],
     /// The addresses of the functions behind `target` and `target data`.
     pub constructs: [usize; 2],
+    /// The address of the one behind `target enter data`.
+    pub enter_data: usize,
     target: Target,
     num_threads: extern "C" fn() -> c_int,
     proc_bind: extern "C" fn() -> c_int,
@@ -108,6 +110,7 @@ impl Libgomp {
                     function(handle, c"GOMP_target_ext")?,
                     function(handle, c"GOMP_target_data_ext")?,
                 ],
+                enter_data: function(handle, c"GOMP_target_enter_exit_data")?,
                 target: function(handle, c"GOMP_target_ext")?,
                 num_threads: function(handle, c"omp_get_num_threads")?,
                 proc_bind: function(handle, c"omp_get_proc_bind")?,
