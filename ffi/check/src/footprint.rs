@@ -1,15 +1,32 @@
 //! The memory that an operation is known to use.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::blocks::Block;
 use crate::ranges::Ranges;
+
+/// The size of the largest scalar.
+pub const SCALAR_BYTES: u64 = 16;
 
 /// What an operation does within one block.
 pub struct BlockUse {
     pub block: Arc<Block>,
     pub reads: Ranges,
     pub writes: Ranges,
+}
+
+impl BlockUse {
+    /// The start of what it reads of `written` with no write nearby, if that is more than a scalar.
+    fn array_only_read(&self, written: &Ranges) -> Option<u64> {
+        let is_only_read = |read: &Range<u64>| {
+            let near = read.start - SCALAR_BYTES..read.end + SCALAR_BYTES;
+            self.writes.within(near).next().is_none()
+        };
+        let shared = (self.reads.as_slice().iter()).flat_map(|read| written.within(read.clone()));
+        let [first, last] = shared.filter(is_only_read).collect::<Ranges>().ends()?;
+        (last - first >= SCALAR_BYTES).then_some(first)
+    }
 }
 
 /// In order of the blocks' numbers. It may lack accesses, but all that it has really happen, so a
@@ -61,6 +78,22 @@ impl Footprint {
             pairs.into_iter().find_map(|(a, b, writes)| {
                 Some(Conflict {
                     address: a.first_shared(b)?,
+                    block: ours.block.clone(),
+                    writes,
+                })
+            })
+        })
+    }
+
+    /// The same for two kernels with atomics, whose accesses cannot be told from plain ones. An atomic
+    /// update writes where it reads, so only an array that one of the two merely reads counts.
+    pub fn plain_conflict_with(&self, other: &Self) -> Option<Conflict> {
+        self.0.iter().find_map(|ours| {
+            let theirs = other.of_block(&ours.block)?;
+            let pairs = [(theirs, ours, [true, false]), (ours, theirs, [false, true])];
+            pairs.into_iter().find_map(|(reader, writer, writes)| {
+                Some(Conflict {
+                    address: reader.array_only_read(&writer.writes)?,
                     block: ours.block.clone(),
                     writes,
                 })

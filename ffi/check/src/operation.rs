@@ -6,16 +6,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 use offmap_places::Site;
 
 use crate::blocks::Block;
-use crate::footprint::Footprint;
+use crate::footprint::{Footprint, SCALAR_BYTES};
 use crate::ranges::overlap;
 use crate::sync::lock;
 
 /// The most rivals that are added to an operation while its footprint is unknown.
 const LATER_RIVALS: usize = 1024;
-
-/// Constructs copy back their scalars, loop counters among them, without being asked to. So a
-/// download of no more than this takes no part in races on host memory.
-const SCALAR_BYTES: u64 = 16;
 
 /// Where an operation runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,11 +123,12 @@ impl Operation {
 }
 
 fn race(first: &Arc<Operation>, second: &Arc<Operation>) -> Option<Race> {
-    // A footprint does not tell atomic accesses from plain ones.
-    if first.uses_atomics() && second.uses_atomics() {
-        return None;
-    }
-    let (writes, on_device) = match first.footprint()?.conflict_with(second.footprint()?) {
+    let (ours, theirs) = (first.footprint()?, second.footprint()?);
+    let conflict = match first.uses_atomics() && second.uses_atomics() {
+        true => ours.plain_conflict_with(theirs),
+        false => ours.conflict_with(theirs),
+    };
+    let (writes, on_device) = match conflict {
         Some(found) => (found.writes, Some((found.block, found.address))),
         None => ([true, conflict_on_host(first, second)?], None),
     };
@@ -167,6 +164,7 @@ fn conflict_on_host(first: &Operation, second: &Operation) -> Option<bool> {
     let is_new = (since_upload.as_ref()).is_none_or(|between| between.iter().any(changes_it));
     let is_same_copy =
         Arc::ptr_eq(&transfer.block, &other.block) && other.on_device(&shared) == source;
+    // Constructs copy back their scalars, loop counters among them, without being asked to.
     let is_array = transfer.host.end - transfer.host.start > SCALAR_BYTES;
     (is_new && is_array && !is_same_copy).then_some(writes)
 }

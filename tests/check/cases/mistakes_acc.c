@@ -1,5 +1,6 @@
 /* Mistakes in OpenACC programs. */
 #include <stdlib.h>
+#include <sys/mman.h>
 #include "case.h"
 
 enum { N = 1000, BIG = 1 << 20 };
@@ -42,6 +43,19 @@ static void reads_one_element_and_aborts(void) {
 #pragma acc parallel num_gangs(1) present(u[0:BIG]) copyout(seen) // [reads]
   seen = u[123457];
   abort();
+}
+
+/* check: race: a region reads .* which a region on another queue writes */
+static void both_have_reductions(void) {
+  float written = 0, read = 0;
+#pragma acc data copy(a, written, read)
+  {
+#pragma acc parallel loop reduction(+: written) async(1) // [writes]
+    for (int i = 0; i < N; i++) written += a[i] = i;
+#pragma acc parallel loop reduction(+: read) async(2) // [reads]
+    for (int i = 0; i < N; i++) read += a[i];
+#pragma acc wait
+  }
 }
 
 /* check: race: a region reads .* which an upload on another queue writes */
@@ -188,6 +202,16 @@ static void host_pointer_is_passed_as_a_device_pointer(void) {
   for (int i = 0; i < 10; i++) p[i] = i;
 }
 
+/* check@host: unmapped: a region followed .* to host memory */
+/* prints: 1 */
+static void shared_memory_is_written_once(void) {
+  int *count = mmap(NULL, sizeof *count, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+#pragma acc parallel num_gangs(1) deviceptr(count) async(1)
+  *count += 1;
+#pragma acc wait
+  printf("%d\n", *count);
+}
+
 /* check: queue A was never waited for: 1 operation, no kernel, last copy at */
 static void copy_is_never_waited_for(void) {
 #pragma acc data copyin(b)
@@ -202,4 +226,5 @@ CASES(CASE(overwrites_what_is_read), CASE(halves_overlap_by_one_element), CASE(r
       CASE(joins_another_queue), CASE(one_late_checkpoint), CASE(declared_variable), CASE(overruns_at_a_late_step),
       CASE(copies_one_guard_zone_to_another), CASE(runs_on_through_its_neighbours),
       CASE(overruns_a_member_among_many_blocks), CASE(third_row_is_forgotten),
-      CASE(host_pointer_is_passed_as_a_device_pointer), CASE(copy_is_never_waited_for))
+      CASE(host_pointer_is_passed_as_a_device_pointer), CASE(copy_is_never_waited_for), CASE(both_have_reductions),
+      CASE(shared_memory_is_written_once))
