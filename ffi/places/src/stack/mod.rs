@@ -75,6 +75,8 @@ mod tests {
                 find(|address| (plain.push(address), false).1);
                 walker.find(|address| (cached.push(address), false).1);
             });
+            // The cached walk ends in libc, and then repeats the plain one.
+            assert!(cached.len() > plain.len() + 6);
             // They differ in their own frames, so compare from the first of the recursive calls.
             let recursion = |frames: &[usize]| frames.windows(2).position(|w| w[0] == w[1]);
             let [plain, cached] =
