@@ -98,10 +98,13 @@ def passes(case: Case, folder: Path, device: str) -> bool:
         options += more[2].split() if (more := case.comment("options")) else []
         command = [str(offmap), "run", *options, str(case.program(folder)), *case.arguments]
         environment = os.environ | {"OMP_WAIT_POLICY": "passive"}
-        result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+        limit = ["timeout", "-k", "2", "15" if device == "cuda" else "120"]
+        result = subprocess.run([*limit, *command], env=environment, capture_output=True, text=True)
         wrong = list(faults(case, result, report))
     if wrong:
         print(f"FAIL {case.name} on {device}: {'; '.join(wrong)}\n{result.stdout}{result.stderr}", flush=True)
+    elif device == "cuda":
+        print(f"ok   {case.name}", flush=True)
     return not wrong
 
 

@@ -169,6 +169,14 @@ static void indices_look_like_addresses(void) {
   CHECK(b[0] == 1);
 }
 
+/* GCC never unmaps this. */
+static void local_variable_is_declared(void) {
+  float factor = 2;
+#pragma acc declare copyin(factor)
+#pragma acc parallel loop copy(a)
+  for (int i = 0; i < N; i++) a[i] = factor;
+}
+
 /* prints: once */
 static void kernel_prints_once(void) {
 #pragma acc parallel num_gangs(1) copy(a) async(1)
@@ -180,4 +188,4 @@ CASES(CASE(both_only_read), CASE(both_read_an_implicit_copy), CASE(halves_of_one
       CASE(chunks_in_a_pipeline), CASE(ordered_through_a_third_queue), CASE(ordered_by_a_poll),
       CASE(both_count_atomically), CASE(blocks_are_reused_unwaited), CASE(allocation_is_filled_to_its_last_byte),
       CASE(unused_member_stays_on_the_host), CASE(member_is_a_section), CASE(kernel_keeps_what_it_allocates),
-      CASE(indices_look_like_addresses), CASE(kernel_prints_once))
+      CASE(indices_look_like_addresses), CASE(local_variable_is_declared), CASE(kernel_prints_once))

@@ -11,15 +11,14 @@ const PADDING: u64 = 7;
 /// Whether the block of `bytes` that the calling libgomp is allocating is one of those.
 pub fn is_libgomps(bytes: u64) -> bool {
     let libgomp = gomp::get();
-    // libgomp never frees an OpenMP block that holds two members of one structure. The program cannot
-    // leak the block of a construct, and a small one of `enter data` most likely holds such members.
-    let may_hold_members = |caller: &usize| {
+    // libgomp never frees the block of a function's `declare copyin`, or an OpenMP block that holds two
+    // members of one structure. The program cannot leak the block of a construct, and a small one of
+    // `enter data` most likely holds such members.
+    let may_leak = |caller: &usize| {
         libgomp.constructs.contains(caller) || *caller == libgomp.enter_data && bytes <= FEW_MEMBERS
     };
     // gfortran 16 counts two references to an array's descriptor, and `delete` releases one.
     let is_descriptor = (1..=15).any(|rank| bytes == 40 + 24 * rank + PADDING);
-    offmap_places::calling_functions()
-        .iter()
-        .any(may_hold_members)
+    offmap_places::calling_functions().iter().any(may_leak)
         || is_descriptor && loaded::fortran_calls(c"GOACC_enter")
 }

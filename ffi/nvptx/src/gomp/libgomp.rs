@@ -29,8 +29,8 @@ pub struct Libgomp {
     pub(super) profiling_dispatch: unsafe extern "C" fn(*mut c_int, *mut c_void, *mut c_int),
     /// The addresses of `acc_malloc` and `omp_target_alloc`.
     pub allocators: [usize; 2],
-    /// The addresses of the functions behind `target` and `target data`.
-    pub constructs: [usize; 2],
+    /// The addresses of the functions behind `target`, `target data` and OpenACC's `declare`.
+    pub constructs: [usize; 3],
     /// The address of the one behind `target enter data`.
     pub enter_data: usize,
     target: Target,
@@ -109,6 +109,7 @@ impl Libgomp {
                 constructs: [
                     function(handle, c"GOMP_target_ext")?,
                     function(handle, c"GOMP_target_data_ext")?,
+                    function(handle, c"GOACC_declare")?,
                 ],
                 enter_data: function(handle, c"GOMP_target_enter_exit_data")?,
                 target: function(handle, c"GOMP_target_ext")?,
