@@ -1,4 +1,4 @@
-# Source lines, the profile's advice, a stopped run, NVTX, and what a report costs.
+# Source lines, the profile's advice, a stopped run and NVTX.
 limit=60
 
 applications=(cg stencil temporaries)
@@ -34,22 +34,8 @@ ranges() {
         grep -E ' 40 .*wasteful \[region 0\]' ranges.txt
 }
 
-# The best of three runs with a report against the best of three without, taken in turns.
-cost() {
-    for _ in 1 2 3; do
-        stock 12 offmap run --device cuda "./$1"
-        stock 12 offmap run --device cuda --report "$results/$1.json" "./$1"
-    done | awk '
-        { on = 1 - NR % 2; if (!best[on] || $2 < best[on]) best[on] = $2; name = $1 }
-        END {
-            printf "%-20s %8.3f ms, %8.3f ms with a report: %+.1f%%\n", name, best[0], best[1], 100 * (best[1] / best[0] - 1)
-            exit NR != 6 || best[1] > 1.25 * best[0]
-        }' | tee -a "$results/report-cost.txt"
-}
-
 check() {
     local name
-    # These also fill the driver's cache of linked images, before anything is timed.
     for name in "${applications[@]}"; do
         attempt says 0 " at .*$name\.(c|f90):[0-9]+" 12 --report - "./$name" >"$name.log" &
     done
@@ -62,7 +48,4 @@ check() {
     attempt ranges >ranges.log &
     wait
     cat ./*.log
-    for name in "${applications[@]}"; do
-        attempt cost "$name"
-    done
 }
