@@ -13,6 +13,7 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
+use super::plain;
 use crate::loaded::{self, Object};
 
 /// Can step out of the frames of the objects that it was made for.
@@ -52,7 +53,7 @@ impl Walker {
         }
     }
 
-    /// Like [`super::find`], to which it leaves any walk that meets a frame with no rule.
+    /// Like [`plain::find`], to which it leaves any walk that meets a frame with no rule.
     #[inline(never)]
     pub fn find(&self, mut wanted: impl FnMut(usize) -> bool) -> Option<usize> {
         let mut rules = self.rules.lock().unwrap_or_else(PoisonError::into_inner);
@@ -74,7 +75,7 @@ impl Walker {
             }
         }
         drop(rules);
-        super::find(wanted)
+        plain::find(wanted)
     }
 }
 
