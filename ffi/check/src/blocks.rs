@@ -100,15 +100,17 @@ impl Block {
         }
     }
 
-    /// Notes the bytes at its start that no upload has set, such as the gap that aligns a variable.
-    /// `read` fetches the start of the block, and returns whether that worked.
-    pub fn complete_head(&self, read: impl FnOnce(&mut [u8]) -> bool) {
-        let used = self.used();
-        let mut found = vec![0; (used.end - used.start).min(HEAD_BYTES) as usize];
-        if read(&mut found) {
-            let mut head = lock(&self.head);
-            head.resize(found.len(), None);
-            (head.iter_mut().zip(found)).for_each(|(known, byte)| _ = known.get_or_insert(byte));
+    /// Notes the first bytes that no upload has set, which hold the gap that aligns the first variable.
+    /// `read` fetches bytes from an address, and returns whether that worked. Uploads may still be on
+    /// their way, so nothing else is read.
+    pub fn complete_head(&self, read: impl FnOnce(u64, &mut [u8]) -> bool) {
+        let (used, mut head) = (self.used(), lock(&self.head).clone());
+        head.resize((used.end - used.start).min(HEAD_BYTES) as usize, None);
+        let start = head.iter().take_while(|byte| byte.is_some()).count();
+        let mut gap = vec![0; head[start..].iter().take_while(|b| b.is_none()).count()];
+        let address = used.start + start as u64;
+        if !gap.is_empty() && read(address, &mut gap) {
+            self.note_upload(address, gap.len() as u64, |_| &gap);
         }
     }
 

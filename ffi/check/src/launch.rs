@@ -83,7 +83,7 @@ impl Launch {
             // SAFETY: libgomp has padded the block, and frees it only after the kernel.
             unsafe {
                 guards::extend(block, PADDING_WITH_ARGUMENTS, &*checker.memory);
-                block.complete_head(|bytes| checker.memory.read(block.data.start, bytes));
+                block.complete_head(|from, to| checker.memory.read(from, to));
             }
         }
         Self {
