@@ -163,7 +163,7 @@ pub fn catch_up() {
     if state::is_forked() {
         return;
     }
-    if late_handler::is_in_loaders_handler() {
+    if late_handler::is_in_teardown() {
         state::note_inside_exit();
     }
     if state::has_begun() && !state::other_thread_is_exiting() {

@@ -1,10 +1,11 @@
 //! Notices an exit that reaches the plugin before our handler has run.
 //!
-//! The loader has one exit handler, registered just before `main`, that runs the destructors of all
-//! ELF objects. They unregister the images, finalise the devices and shut the driver down. It runs
-//! ahead of ours if a library's constructor started the device, or if it had already begun when
-//! another thread did. To the plugin that looks like `dlclose` or `acc_shutdown`, which wait without
-//! limit, and only the stack tells them apart.
+//! The loader has one exit handler, registered just before `main`, that runs the destructors of all ELF
+//! objects. They unregister the images, finalise the devices and shut the driver down. It runs ahead of
+//! ours if a library's constructor started the device, or if it had already begun when another thread
+//! did. libgomp's own handler can be ahead of ours for that second reason too. To the plugin either
+//! looks like `dlclose` or `acc_shutdown`, which wait without limit, and only the stack tells them
+//! apart.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -14,10 +15,11 @@ use crate::glibc::{self, __cxa_thread_atexit_impl, on_exit};
 use crate::stack::{self, Library};
 use crate::{state, thread, watchdog};
 
-/// The C library's own functions. The program may define others with these names.
+/// The C library's and libgomp's own functions. The program may define others with these names.
 struct Functions {
     exit: usize,
     dlclose: usize,
+    acc_shutdown: usize,
 }
 
 static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
@@ -28,7 +30,12 @@ pub fn watch() {
     let exit = find(c"libc.so.6", c"exit");
     // It was in libdl before glibc 2.34.
     let dlclose = find(c"libc.so.6", c"dlclose").max(find(c"libdl.so.2", c"dlclose"));
-    FUNCTIONS.get_or_init(|| Functions { exit, dlclose });
+    let acc_shutdown = find(c"libgomp.so.1", c"acc_shutdown");
+    FUNCTIONS.get_or_init(|| Functions {
+        exit,
+        dlclose,
+        acc_shutdown,
+    });
 
     watch_main_thread();
 }
@@ -58,17 +65,22 @@ extern "C" fn main_thread_exits(_: *mut c_void) {
     unsafe { on_exit(note_status, std::ptr::null_mut()) };
 }
 
-/// Whether the calling thread is running the loader's exit handler.
-pub fn is_in_loaders_handler() -> bool {
+/// Whether the calling thread is running the loader's exit handler or libgomp's.
+pub fn is_in_teardown() -> bool {
     let Some(known) = FUNCTIONS.get() else {
         return false;
     };
-    let (mut in_exit, mut in_loader, mut in_dlclose) = (false, false, false);
+    let (mut in_exit, mut in_loader, mut in_dlclose, mut in_program) = (false, false, false, false);
     stack::for_each_function(&mut |function| {
         // Only the frames inside the innermost `exit` count.
-        in_loader |= !in_exit && stack::library_at(function) == Library::Loader;
-        in_dlclose |= !in_exit && function == known.dlclose;
-        in_exit |= function == known.exit;
+        if !in_exit {
+            let library = stack::library_at(function);
+            in_loader |= library == Library::Loader;
+            in_dlclose |= function == known.dlclose;
+            // A handler that ends with `acc_shutdown` may have left no frame of its own.
+            in_program |= library == Library::Program || function == known.acc_shutdown;
+            in_exit = function == known.exit;
+        }
     });
-    in_exit && in_loader && !in_dlclose
+    in_exit && !in_dlclose && (in_loader || !in_program)
 }
