@@ -63,6 +63,8 @@ pub use fini::FiniReport;
 pub use memory::{Map, MapId, MapInfo};
 pub use submit::{Operation, Place};
 #[doc(hidden)]
+pub use sys::sync::forget_held_locks;
+#[doc(hidden)]
 pub use sys::thread::spawn as spawn_thread;
 pub use track::Ticket;
 pub use transfer::Arrival;

@@ -52,7 +52,7 @@ pub(crate) fn assert_no_lock_is_held() {
 }
 
 /// For an exit, which a signal handler may have called while this thread held a lock.
-pub(crate) fn forget_held_locks() {
+pub fn forget_held_locks() {
     HELD_RANKS.with(|held| held.set(0));
 }
 

@@ -99,6 +99,7 @@ pub fn note_caller(stack: &Stack) {
     PROGRAM_FRAMES.store(stack.program_frames, SeqCst);
     LEVEL.store(parallel_level(), SeqCst);
     callers::note_exit();
+    offmap::forget_held_locks();
 }
 
 pub fn has_skipped() -> bool {

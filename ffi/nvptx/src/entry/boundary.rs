@@ -11,6 +11,7 @@ use offmap_exit::{other_thread_is_exiting, stop_if_other_thread_is_exiting};
 
 use crate::device::PluginDevice;
 use crate::error::{Failure, Outcome, catch_panic};
+use crate::sys::lock;
 use crate::{gomp, plugin};
 
 /// A running device, with its context current on this thread.
@@ -26,6 +27,8 @@ pub fn guard<T>(body: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
         return Err("a forked child cannot use its parent's device; call exec first".into());
     }
     catch_panic(|| {
+        // The caller may be an exit handler.
+        lock::forget_held();
         let _inside = offmap_exit::enter();
         body()
     })

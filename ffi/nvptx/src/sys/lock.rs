@@ -28,7 +28,9 @@ pub fn debug_assert_none_held() {
 
 /// For an exit, which a signal handler may have called while this thread held a lock.
 pub fn forget_held() {
-    HELD.set(0);
+    if cfg!(debug_assertions) {
+        HELD.set(0);
+    }
 }
 
 #[derive(Default)]
