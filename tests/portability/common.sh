@@ -17,7 +17,7 @@ find_old_glibc() {
     root=$("$here/provide" glibc)
     # Unlike DT_RUNPATH, DT_RPATH also serves the libraries that libgomp opens.
     old_glibc_flags=(--sysroot="$root" -B"$root/usr/lib64" -L"$root/usr/lib64" -L"$root/lib64"
-        -Wl,--dynamic-linker="$root/lib64/ld-2.28.so",--disable-new-dtags,-rpath,"$root/lib64")
+        -Wl,--dynamic-linker="$root/lib64/ld-linux-x86-64.so.2",--disable-new-dtags,-rpath,"$root/lib64")
 }
 
 provide_cross_gcc() {
