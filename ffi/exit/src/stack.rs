@@ -18,9 +18,11 @@ pub enum Library {
 }
 
 /// The start of each file's name.
-const NAMES: [(&str, Library); 11] = [
+const NAMES: [(&str, Library); 12] = [
     ("libc.so", Library::System),
+    // These two are apart from libc before glibc 2.34.
     ("libpthread.so", Library::System),
+    ("libdl.so", Library::System),
     ("linux-vdso", Library::System),
     ("ld-linux", Library::Loader),
     ("ld64.so", Library::Loader),
