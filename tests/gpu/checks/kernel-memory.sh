@@ -29,5 +29,6 @@ check() {
         OFFMAP_KERNEL_STACK=256K try_on_gpu $version ./unbounded-$version alloca 200 &
         attempt runs_out heap $version ./columns-$version 500 &
         OFFMAP_KERNEL_HEAP=512M try_on_gpu $version ./columns-$version 500 &
+        wait
     done
 }
