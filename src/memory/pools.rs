@@ -109,11 +109,9 @@ impl Pools {
         let mut blocks = blocks.into_iter().peekable();
         while let Some(first) = blocks.peek() {
             let is_spilled = first.is_spilled;
-            self.of(first).with_pool(|pool| {
-                while let Some(block) = blocks.next_if(|block| block.is_spilled == is_spilled) {
-                    pool.free(block);
-                }
-            });
+            let from = self.of(first);
+            let next = || blocks.next_if(|block| block.is_spilled == is_spilled);
+            from.with_pool(|pool| pool.free(std::iter::from_fn(next)));
         }
     }
 

@@ -36,9 +36,7 @@ impl Chunk {
 impl Drop for Chunk {
     fn drop(&mut self) {
         let Staging { segments, on_idle } = &*self.staging;
-        if let Some(block) = self.block.take() {
-            segments.with_pool(|pool| pool.free(block));
-        }
+        segments.with_pool(|pool| pool.free(self.block.take()));
         if let Some(on_idle) = on_idle.get().filter(|_| segments.idle() > 0) {
             on_idle();
         }

@@ -132,20 +132,29 @@ impl Pool {
         self.split(key, block_size)
     }
 
-    /// Turns a block into a gap, and merges that with the gaps on either side.
-    pub fn free(&mut self, block: Block) {
-        let mut key = block.span;
-        let Span {
-            address,
-            before,
-            after,
-            ..
-        } = self.spans[key];
-        debug_assert_eq!(address, block.address);
-        self.cached += block.size;
-        self.excess -= block
-            .own_segment
-            .saturating_sub(driver_size(block.size, self.page));
+    /// Takes blocks back. A run of neighbours is merged first, so that it becomes a gap only once.
+    pub fn free(&mut self, blocks: impl IntoIterator<Item = Block>) {
+        let mut run: Option<Key> = None;
+        for block in blocks {
+            debug_assert_eq!(self.spans[block.span].address, block.address);
+            self.cached += block.size;
+            self.excess -= (block.own_segment).saturating_sub(driver_size(block.size, self.page));
+            match run {
+                Some(run) if self.spans[run].after == Some(block.span) => {
+                    self.merge(run, block.span)
+                }
+                _ => run
+                    .replace(block.span)
+                    .into_iter()
+                    .for_each(|run| self.make_gap(run)),
+            }
+        }
+        run.into_iter().for_each(|run| self.make_gap(run));
+    }
+
+    /// Turns a span into a gap, and merges that with the gaps on either side.
+    fn make_gap(&mut self, mut key: Key) {
+        let Span { before, after, .. } = self.spans[key];
         let gap = |side: Option<Key>| side.filter(|&key| self.spans[key].is_gap);
         let (before, after) = (gap(before), gap(after));
         if let Some(after) = after {
@@ -327,7 +336,7 @@ mod tests {
             assert_eq!(addresses, [0, 256, 768]);
             for i in order {
                 assert_eq!((pool.idle_bytes, pool.shared_in_use), (0, 2 * MIB));
-                pool.free(blocks[i].take().unwrap());
+                pool.free(blocks[i].take());
             }
             assert_eq!(pool.remove_idle(0).map(|s| s.size), Some(2 * MIB));
             assert_eq!(
@@ -338,16 +347,28 @@ mod tests {
     }
 
     #[test]
+    fn blocks_that_are_freed_together_merge_only_with_their_neighbours() {
+        let mut pool = Pool::new(2 * MIB);
+        let first = grow(&mut pool, Kind::Small, 1536, 256);
+        let [b, c, kept, e, f] = [(); 5].map(|()| pool.alloc(256, 0).unwrap());
+        pool.free([b, c, e, f, first]);
+        let gaps: Vec<_> = pool.gaps[0].iter().map(|(size, _)| *size).collect();
+        assert_eq!(gaps, [512, 768]);
+        pool.free([kept]);
+        assert_eq!((pool.idle_bytes, pool.spans.len()), (1536, 1));
+    }
+
+    #[test]
     fn a_single_segment_serves_a_smaller_block_only_within_the_allowance() {
         let mut pool = Pool::new(2 * MIB);
         let block = grow(&mut pool, Kind::Single, 100 * MIB, 99 * MIB);
         assert_eq!(pool.excess, 0);
-        pool.free(block);
+        pool.free([block]);
         assert!(pool.alloc(90 * MIB, 9 * MIB).is_none());
         assert!(pool.alloc(50 * MIB, u64::MAX).is_none() && pool.alloc_anywhere(256).is_none());
         let block = pool.alloc(90 * MIB, 10 * MIB).unwrap();
         assert_eq!((pool.excess, pool.cached), (10 * MIB, 10 * MIB));
-        pool.free(block);
+        pool.free([block]);
         assert_eq!((pool.excess, pool.cached), (0, 100 * MIB));
     }
 
@@ -355,10 +376,10 @@ mod tests {
     fn a_segment_ages_only_while_it_is_idle() {
         let mut pool = Pool::new(2 * MIB);
         let blocks = [20, 40].map(|size| grow(&mut pool, Kind::Single, size * MIB, size * MIB));
-        blocks.into_iter().for_each(|block| pool.free(block));
+        pool.free(blocks);
         pool.tick();
         let used_again = pool.alloc(40 * MIB, 0).unwrap();
-        pool.free(used_again);
+        pool.free([used_again]);
         pool.tick();
         assert_eq!(pool.remove_older_than(2).map(|s| s.size), Some(20 * MIB));
         assert!(!pool.has_older_than(2) && pool.has_older_than(1));
