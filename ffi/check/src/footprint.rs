@@ -1,6 +1,5 @@
 //! The memory that an operation is known to use.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use crate::blocks::Block;
@@ -19,13 +18,16 @@ pub struct BlockUse {
 impl BlockUse {
     /// The start of what it reads of `written` with no write nearby, if that is more than a scalar.
     fn array_only_read(&self, written: &Ranges) -> Option<u64> {
-        let is_only_read = |read: &Range<u64>| {
-            let near = read.start - SCALAR_BYTES..read.end + SCALAR_BYTES;
+        const MOST_SAMPLES: usize = 1 << 16;
+        let is_only_read = |at: &u64| {
+            let near = at - SCALAR_BYTES..at + SCALAR_BYTES;
             self.writes.within(near).next().is_none()
         };
         let shared = (self.reads.as_slice().iter()).flat_map(|read| written.within(read.clone()));
-        let [first, last] = shared.filter(is_only_read).collect::<Ranges>().ends()?;
-        (last - first >= SCALAR_BYTES).then_some(first)
+        let samples = shared.flat_map(|range| range.step_by(SCALAR_BYTES as usize));
+        let mut found = samples.take(MOST_SAMPLES).filter(is_only_read);
+        let first = found.next()?;
+        found.any(|at| at - first >= SCALAR_BYTES).then_some(first)
     }
 }
 
@@ -106,5 +108,34 @@ impl Footprint {
     pub fn edges(&self) -> impl Iterator<Item = u64> {
         let sets = self.0.iter().flat_map(|each| [&each.writes, &each.reads]);
         sets.filter_map(Ranges::ends).flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use offmap_places::Site;
+
+    use super::*;
+    use crate::blocks::Origin;
+
+    /// A GPU records whole ranges, and the two results lie right before the array.
+    #[test]
+    fn kernels_with_reductions_conflict_only_over_an_array_that_one_merely_reads() {
+        let block = Block::new(1, 1000..5008, 0, Origin::Mapping, Site::UNKNOWN);
+        let blocks = [Arc::new(block)];
+        let (sum, other_sum, array) = (1000..1004, 1004..1008, 1008..5008);
+        let kernel = |reads: &[&Range<u64>], writes: &[&Range<u64>]| {
+            let [reads, writes] = [reads, writes].map(|r| r.iter().copied().cloned().collect());
+            Footprint::new(&blocks, &reads, &writes)
+        };
+        let writer = kernel(&[&sum], &[&sum, &array]);
+        let reader = kernel(&[&other_sum, &array], &[&other_sum]);
+        let conflict = writer.plain_conflict_with(&reader).unwrap();
+        assert!(array.contains(&conflict.address) && conflict.writes == [true, false]);
+        let updater = kernel(&[&sum, &array], &[&sum, &array]);
+        assert!(updater.plain_conflict_with(&updater).is_none());
+        assert!(writer.plain_conflict_with(&kernel(&[&sum], &[])).is_none());
     }
 }
