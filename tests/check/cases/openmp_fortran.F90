@@ -26,6 +26,20 @@ subroutine regions_depend_on_each_other()
   if (any(nint(u) /= 2)) error stop
 end subroutine
 
+! libgomp never frees the block of the descriptors.
+subroutine components_are_entered_and_exited()
+  type grid
+    real(8), pointer :: a(:), b(:), c(:)
+  end type
+  type(grid) :: g
+  allocate(g%a(n), g%b(n), g%c(n))
+  !$omp target enter data map(alloc: g%a, g%b, g%c)
+  !$omp target
+  g%a(1) = 1
+  !$omp end target
+  !$omp target exit data map(release: g%a, g%b, g%c)
+end subroutine
+
 ! options: --nowait on
 ! check: race: a nowait region reads .* which a nowait region writes
 subroutine regions_lack_a_dependence()
@@ -74,6 +88,8 @@ program main
     call regions_lack_a_dependence
   case ('pointer_component_is_forgotten')
     call pointer_component_is_forgotten
+  case ('components_are_entered_and_exited')
+    call components_are_entered_and_exited
   case default
     error stop 'no such case'
   end select
