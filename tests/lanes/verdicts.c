@@ -168,6 +168,14 @@ REGION(inner_simd) {
   for (int k = 0; k < n; k++) a[i * n + k] = 1;
 }
 
+/* has a `simd` loop that */
+REGION(simd_in_simd) {
+#pragma omp target teams loop
+  for (int j = 0; j < n; j++)
+#pragma omp loop
+    for (int i = 0; i < 50; i++) a[j * 50 + i] += j;
+}
+
 /* is spread */
 REGION(rows) { LOOP(simd collapse(2)) for (int k = 0; k < n; k++) a[i * n + k] = 1; }
 

@@ -90,7 +90,7 @@ pub fn prove<'a>(function: &'a Function<'a>, callees: &mut Callees) -> Result<Pr
     require(!is_repeated, Refusal::NumbersThreads)?;
 
     let simd = division.and_then(|division| simd::find(&graph, division));
-    let simd = simd.filter(|simd| !is_in(&loops, simd.lane));
+    let simd = simd.filter(|simd| !is_in(&loops, simd.entry) && !is_in(&loops, simd.lane));
     let check = |fork| statements::check(&graph, fork, |at| simd.is_some() && body.contains(&at));
     let (mapping, statements) = match &parallel {
         None if has_num_teams => (Mapping::Teams, check(Fork::None)?),

@@ -14,6 +14,8 @@ use crate::syntax::{Function, Graph, Kind};
 const DEEPEST: usize = 16;
 
 pub struct Simd<'a> {
+    /// The statement that enters the loop's SIMT region.
+    pub entry: usize,
     /// The statement that reads the lane's number.
     pub lane: usize,
     /// Those that combine another lane's result with an operand, and that operand.
@@ -29,6 +31,11 @@ type Sum = BTreeMap<Vec<usize>, i64>;
 pub fn find<'a>(graph: &Graph<'_, 'a>, share: &Division) -> Option<Simd<'a>> {
     let function = graph.function;
     let [lane] = function.readers("%laneid")[..] else {
+        return None;
+    };
+    // GCC may read the lane's number once for several loops, of which only the first is looked at.
+    let is_entry = |at: &usize| matches!(function.kinds[*at], Kind::SimtStack(Some(_)));
+    let [entry] = (0..function.len()).filter(is_entry).collect::<Vec<_>>()[..] else {
         return None;
     };
     let is_end_of_block = |at: &usize| matches!(function.kinds[*at], Kind::Branch | Kind::Label);
@@ -53,7 +60,11 @@ pub fn find<'a>(graph: &Graph<'_, 'a>, share: &Division) -> Option<Simd<'a>> {
         (0..function.len()).filter(|&at| function.lines[at].opcode.contains(".bfly."));
     let combinations = butterflies.map(|at| combination(function, at));
     let combinations = combinations.collect::<Option<_>>().filter(|_| is_bounded)?;
-    Some(Simd { lane, combinations })
+    Some(Simd {
+        entry,
+        lane,
+        combinations,
+    })
 }
 
 /// Adds `factor` times the value that an operand has at a statement.
