@@ -40,7 +40,8 @@ def run(program, mode, first=0):
     libraries = f"{RUNTIMES / version(program)}:{os.environ.get('LD_LIBRARY_PATH', '')}"
     variables = {"LD_LIBRARY_PATH": libraries, "OMP_TARGET_OFFLOAD": "mandatory"}
     if mode == "host":
-        variables |= {"OMP_TARGET_OFFLOAD": "disabled", "OMP_THREAD_LIMIT": "1"}
+        # Threads of the host would take the cores that the other runs need.
+        variables |= {"OMP_TARGET_OFFLOAD": "disabled", "OMP_MAX_ACTIVE_LEVELS": "0"}
     checksums, kernels = [None] * first, []
     for _ in range(8):
         report = RESULTS / f"{program}-{mode}-{len(checksums)}.json"
@@ -76,6 +77,7 @@ def compare(program):
     missing = [loop for loop in different if loop not in on or loop not in off]
     if missing or not host:
         print(f"FAIL: {program} did not get through its loops {missing}")
+        print(f"{program}: with lanes on, these differ from the host: {[n for n in missing if on.get(n, host[n]) != host[n]]}")
         failures += 1
     for loop in sorted(set(different) - set(missing)):
         is_gccs = "status" not in host[loop] and stock.get(loop) not in (None, host[loop])
@@ -93,7 +95,7 @@ def compare(program):
             failures += 1
         print(f"{program}: {len(host) - len(different)} cases agree, with {len(spread)} spread kernels")
         return Counter(failures=failures)
-    return Counter(loops=len(host) - len(different), spread=len(numbers - set(different)), failures=failures)
+    return Counter(loops=len(host) - len(different), spread=len(numbers & set(host) - set(different)), failures=failures)
 
 
 def main():

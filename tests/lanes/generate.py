@@ -56,8 +56,9 @@ CXX_WORK = [
     "{ std::complex<double> z(in[at], 2); z += std::complex<double>(1, in[at + 1]); v += z.real() - z.imag(); }",
     "{ Vector<3> x(in + at); v += x.dot(x); }",
 ]
-# Where GCC itself gives a simd loop's iterations to the lanes, its code for the last four is wrong.
-NOT_IN_SIMD = ["atomic", "tally", "printf", "sin(", "switch", "std::min", "outer("]
+# Where GCC itself gives a simd loop's iterations to the lanes, its code for these can be wrong, so
+# there would be nothing to compare with. Most have a variable whose address is taken.
+NOT_IN_SIMD = ["atomic", "tally", "printf", "sin(", "switch", "std::", "outer(", "total(", "split(", "struct", "twice", "Vector"]
 # These are refused, or are right only if the limits and the static schedule are kept.
 C_ODD_WORK = [
     "v += omp_get_thread_num() < omp_get_num_threads();",
@@ -332,7 +333,7 @@ def fortran_loop(rng, name):
     if has_simd and loop.collapse > 1:
         # gfortran 12 crashes on some such nests with other steps.
         loop.steps = [step if step == -1 else 1 for step in loop.steps]
-    work = [text for text in rng.sample(FORTRAN_WORK, rng.choice([1, 2, 3])) if not (has_simd and ("atomic" in text or "total" in text))]
+    work = [text for text in rng.sample(FORTRAN_WORK, rng.choice([1, 2, 3])) if not (has_simd and any(word in text for word in NOT_IN_SIMD))]
     shape, kind = rng.choice(["0:cells", "0:"]), rng.choice(["integer", "integer", "integer(8)"])
     text = f"""subroutine {name}(in, out, counts, grid, n0, n1, n2, two)
 real(8) :: in({shape}), out({shape}), grid(:, :), v, w(5), row

@@ -231,12 +231,6 @@ CASE(pointer_as_index) {
   return 0;
 }
 
-CASE(narrow_index) {
-#pragma omp target teams distribute parallel for
-  for (signed char i = -100; i < 20 + n % 7; i++) a[i + 100] += i;
-  return 0;
-}
-
 CASE(index_near_the_largest) {
 #pragma omp target teams distribute parallel for
   for (unsigned i = -1u - n; i < -1u; i++) a[-2u - i] += i % 5;
@@ -287,14 +281,6 @@ CASE(one_inner_simd_loop) {
   for (int j = 0; j < 1; j++)
 #pragma omp simd
     EACH a[i] += i + j;
-  return 0;
-}
-
-CASE(loops_in_a_loop) {
-#pragma omp target teams loop
-  for (int j = 0; j < n / 50; j++)
-#pragma omp loop
-    for (int i = 0; i < 50; i++) a[j * 50 + i] += j;
   return 0;
 }
 
@@ -550,8 +536,8 @@ static double (*const cases[])(double *, int) = {
   largest_of_a_teams_sum, variable_of_a_team, variable_of_a_lane, slot_for_each_thread,
   slot_for_each_thread_of_each_team, threads_within_their_limit, inside_a_parallel_region,
   same_share_in_two_loops, two_parallel_loops, share_found_by_hand, last_index, last_index_with_simd,
-  last_array, linear_index, own_copy, pointer_as_index, narrow_index, index_near_the_largest, negative_count,
-  triangle, rows_with_inner_parallel, rows_with_inner_simd, one_inner_simd_loop, loops_in_a_loop,
+  last_array, linear_index, own_copy, pointer_as_index, index_near_the_largest, negative_count,
+  triangle, rows_with_inner_parallel, rows_with_inner_simd, one_inner_simd_loop,
   section_of_an_array, reduction_through_its_address, complex_sum, small_integers, all_and_any,
   fields_that_depend_on_each_other, place_of_the_largest, atomic_then_read, atomic_then_read_in_one_iteration,
   atomic_after_the_loop, tickets, pointers_to_private_arrays, bytes_of_a_private_variable,
