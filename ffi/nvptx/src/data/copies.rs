@@ -145,10 +145,12 @@ impl Copies {
     ///
     /// That is what CUDA documents for `cuMemcpyHtoD`, which GCC's plugin uses: it waits for the
     /// default stream, and may then return before the data has reached the device. All later work
-    /// follows the default stream.
+    /// follows the default stream. The queues have been waited for, so only the program's own CUDA
+    /// calls can have left work there that it could notice.
     fn may_return_early(&self, copy: Transfer) -> bool {
         let gpu = self.context.engine.gpu();
-        copy.len <= SMALL_UPLOAD && gpu.is_some_and(|gpu| gpu.is_default_stream_idle())
+        copy.len <= SMALL_UPLOAD
+            && gpu.is_some_and(|gpu| !loaded::may_call_cuda() || gpu.is_default_stream_idle())
     }
 
     /// # Safety

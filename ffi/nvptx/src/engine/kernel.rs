@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use offmap_places::Site;
 use offmap_ptx::watch::Facts;
@@ -28,6 +28,8 @@ pub struct Kernel {
     pub spread_blocks: Option<u32>,
     /// For a region that could not be spread and has no `simd` loop either, the reason.
     pub one_lane: Option<String>,
+    /// Whether its latest synchronous region ended soon.
+    pub was_brief: AtomicBool,
     /// All the kernels of an image share this.
     pub order: Arc<RegionOrder>,
     /// Under `--check`, what its code may do.

@@ -1,5 +1,6 @@
 //! Launches of kernels, and what GCC's runtime on the device needs from the host around them.
 
+mod brief;
 mod indirect;
 pub mod nowait;
 pub mod openacc;

@@ -8,6 +8,7 @@ use offmap::{Stream, Ticket};
 use offmap_ptx::lanes::WARPS_PER_BLOCK;
 use offmap_ptx::memory::GCC_STACK_BYTES;
 
+use super::brief::BriefRegions;
 use super::nowait;
 use super::reverse::Reverse;
 use super::soft_stacks::SoftStacks;
@@ -35,6 +36,7 @@ pub struct Regions {
     context: Arc<Context>,
     queues: Arc<Queues>,
     stacks: SoftStacks,
+    brief: BriefRegions,
     pub reverse: Reverse,
 }
 
@@ -44,6 +46,7 @@ impl Regions {
             context: context.clone(),
             queues: queues.clone(),
             stacks: SoftStacks::default(),
+            brief: BriefRegions::default(),
             reverse: Reverse::default(),
         }
     }
@@ -53,21 +56,29 @@ impl Regions {
         let _call = self.context.observer.kernel_call(region.kernel, true);
         let (context, read_back) = (&self.context, &self.queues.read_back);
         scopeguard::defer!(read_back.note_write());
-        let run = || {
+        let run_on = |stream: &Stream| {
+            let mut construct = read_back.begin(context, region.kernel, Some(region.variables));
+            self.submit(region, stream, Mode::Region)?;
+            (construct.as_mut()).map_or(Ok(()), |c| c.after_launch(stream))?;
+            stream.synchronize()?;
+            construct.into_iter().for_each(Construct::finish);
+            Ok(())
+        };
+        let run = |is_brief| {
             if self.reverse.is_on() {
                 return self
                     .reverse
                     .serve(|stream| self.submit(region, stream, Mode::Served).map(drop));
             }
-            let lease = self.queues.omp.lease(&self.context)?;
-            let mut construct = read_back.begin(context, region.kernel, Some(region.variables));
-            self.submit(region, &lease.stream, Mode::Region)?;
-            (construct.as_mut()).map_or(Ok(()), |c| c.after_launch(&lease.stream))?;
-            lease.stream.synchronize()?;
-            construct.into_iter().for_each(Construct::finish);
-            Ok(())
+            // The checker takes work on the default stream to be ordered with all other work.
+            let may_join = context.engine.has_cuda_streams() && !context.settings.check;
+            let default = self.queues.sync.stream();
+            match is_brief && may_join && !default.is_known_idle() {
+                true => run_on(&default),
+                false => run_on(&self.queues.omp.lease(context)?.stream),
+            }
         };
-        self.context.fail_on_fault(run())
+        context.fail_on_fault(self.brief.time(region.kernel, run))
     }
 
     /// Starts a `nowait` region, and tells libgomp when it has ended.
@@ -147,8 +158,9 @@ impl Regions {
     fn launch(&self, region: Region, stream: &Stream, checked: Option<&Checked>) -> Outcome<()> {
         let (context, kernel, request) = (&self.context, region.kernel, region.request);
         self.queues.wait_for_all()?;
-        if context.engine.has_cuda_streams() {
-            stream.wait_for(&self.queues.sync.stream())?;
+        let default = self.queues.sync.stream();
+        if context.engine.has_cuda_streams() && !std::ptr::eq(stream, &*default) {
+            stream.wait_for(&default)?;
         }
         let (teams, threads) = self.choose(kernel, request);
         gomp::get().debug(format_args!(

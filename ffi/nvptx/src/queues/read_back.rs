@@ -13,7 +13,6 @@
 //! which makes every write to the device one that the plugin counts.
 
 use std::cell::{Cell, RefCell};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use offmap::{Download, Map, Place, Stream};
@@ -76,12 +75,11 @@ impl ReadBack {
     /// Begins a synchronous construct, whose own block starts at `own` if libgomp has told that. Its
     /// launch counts as one write.
     pub fn begin(&self, context: &Context, kernel: &Kernel, own: Option<u64>) -> Option<Construct> {
-        static MAY_CALL_CUDA: LazyLock<bool> = LazyLock::new(loaded::may_call_cuda);
         // The checker must see each download.
         if context.settings.check {
             return None;
         }
-        let own = own.or_else(|| (!*MAY_CALL_CUDA).then(|| NEWEST_BLOCK.take()))?;
+        let own = own.or_else(|| (!loaded::may_call_cuda()).then(|| NEWEST_BLOCK.take()))?;
         let block = context.device.find_untracked(own)?;
         let is_worthwhile = context.engine.has_cuda_streams() && block.size <= LARGEST_BLOCK as u64;
         is_worthwhile.then(|| Construct {

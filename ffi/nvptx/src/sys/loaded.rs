@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use object::elf::{DT_NULL, DT_STRSZ, DT_STRTAB};
 use offmap_places::loaded::{Object, find_map};
@@ -98,6 +99,11 @@ pub fn may_load_more_regions() -> bool {
 /// or can open a library. The objects that the loader lists from libgomp's first plugin on are left
 /// out, because only the plugins, or an object that is counted, can have loaded them.
 pub fn may_call_cuda() -> bool {
+    static ANSWER: LazyLock<bool> = LazyLock::new(has_way_to_cuda);
+    *ANSWER
+}
+
+fn has_way_to_cuda() -> bool {
     let mut follows_libgomp = false;
     let verdict = find_map(|object| {
         let names = dynamic_names(object)?;
