@@ -1029,11 +1029,17 @@ offmap_status offmap_report_end_device(offmap_report report, uint32_t index, off
 offmap_status offmap_report_close(offmap_report report);
 
 // Prepares for an exit that begins before a device has started. Call it in the first
-// GOMP_OFFLOAD_get_num_devices, after offmap_exit_enter, both before and after starting the driver.
+// GOMP_OFFLOAD_get_num_devices, after offmap_exit_enter and before starting the driver.
 // If another thread is exiting, the calling thread ends here.
 //
 // Blocks: never, unless another thread is exiting.
 void offmap_exit_watch(void);
+
+// Follows offmap_exit_watch, once the driver has counted the devices or has failed to start. A
+// plugin with no device then leaves the exit to other plugins.
+//
+// Blocks: as offmap_exit_watch does.
+void offmap_exit_counted(size_t devices);
 
 // Has `drain` called at exit, before libgomp finalises the devices. It gets the exit status if
 // that is known, and otherwise 0. It calls offmap_device_begin_exit for each open device, and then

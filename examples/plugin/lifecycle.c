@@ -21,7 +21,7 @@ static void find_devices(void) {
   offmap_exit_enter();
   offmap_exit_watch();
   bool failed = cuInit(0) || cuDeviceGetCount(&count) || count <= 0;
-  offmap_exit_watch();
+  offmap_exit_counted(failed ? 0 : count);
   offmap_exit_leave();
   if (failed) return;
   devices = GOMP_PLUGIN_malloc_cleared(count * sizeof *devices);

@@ -21,10 +21,10 @@ int GOMP_OFFLOAD_get_num_devices(unsigned requirements) {
   ENTER;
   offmap_exit_watch();
   int count = stock.get_num_devices(requirements);
+  offmap_exit_counted(count > 0 ? count : 0);
   if (count <= 0) return count;
   if (!(devices = calloc(count, sizeof *devices))) return 0;
   for (int index = 0; index < count; index++) devices[index].index = index;
-  offmap_exit_watch();
   return device_count = count;
 }
 

@@ -37,13 +37,22 @@ fn run(body: impl FnOnce()) {
 }
 
 /// Prepares for an exit that begins before a device has started. Call it in the first
-/// GOMP_OFFLOAD_get_num_devices, after offmap_exit_enter, both before and after starting the driver.
+/// GOMP_OFFLOAD_get_num_devices, after offmap_exit_enter and before starting the driver.
 /// If another thread is exiting, the calling thread ends here.
 ///
 /// Blocks: never, unless another thread is exiting.
 #[unsafe(no_mangle)]
 pub extern "C" fn offmap_exit_watch() {
     run(offmap_exit::watch);
+}
+
+/// Follows offmap_exit_watch, once the driver has counted the devices or has failed to start. A
+/// plugin with no device then leaves the exit to other plugins.
+///
+/// Blocks: as offmap_exit_watch does.
+#[unsafe(no_mangle)]
+pub extern "C" fn offmap_exit_counted(devices: usize) {
+    run(|| offmap_exit::counted(devices));
 }
 
 /// Has `drain` called at exit, before libgomp finalises the devices. It gets the exit status if

@@ -62,24 +62,43 @@ fn prepare_once() {
 }
 
 /// Prepares for an exit that begins before a device has started. A plugin calls this when libgomp
-/// first asks it to count its devices, between [`enter`](crate::enter) and its end, both before and
-/// after it starts the driver. The driver's own exit handlers then wait until it has started.
+/// first asks it to count its devices, between [`enter`](crate::enter) and its end, and before it
+/// starts the driver.
 ///
 /// It takes the loader's lock, so libgomp must hold none of its device locks. If another thread is
 /// exiting, the calling thread ends here.
 pub fn watch() {
     prepare_once();
+    state::IS_UNUSED.store(false, SeqCst);
     register(after_libgomp);
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         skip::find_functions();
         late_handler::watch();
-        crash::ABORT.catch();
     });
+    if !INSTALLED.load(SeqCst) {
+        crash::ABORT.catch();
+    }
     if state::other_thread_is_exiting() {
         // libgomp counts the devices under `pthread_once`.
         state::LOCK_MAY_BE_LOST.store(true, SeqCst);
         callers::stop();
+    }
+}
+
+/// Follows [`watch`], in the same entry point, once the driver has counted the devices. The driver's
+/// own exit handlers then wait until it has started.
+///
+/// libgomp loads every plugin, and each may have its own copy of this crate. A copy with no device
+/// leaves the exit to the others, since only one can skip a handler and finalise the devices.
+pub fn counted(devices: usize) {
+    static HAS_DEVICES: AtomicBool = AtomicBool::new(false);
+    watch();
+    if devices > 0 {
+        HAS_DEVICES.store(true, SeqCst);
+    } else if !HAS_DEVICES.load(SeqCst) && !state::has_begun() {
+        state::IS_UNUSED.store(true, SeqCst);
+        crash::ABORT.release();
     }
 }
 
@@ -91,6 +110,7 @@ pub fn watch() {
 /// then, so ours runs before that one. The plugin must never be unloaded afterwards.
 pub fn install(drain: impl FnOnce(c_int) + Send + 'static) {
     prepare_once();
+    state::IS_UNUSED.store(false, SeqCst);
     (DRAINS.lock().unwrap_or_else(PoisonError::into_inner)).push(Box::new(drain));
     if !INSTALLED.swap(true, SeqCst) {
         register(before_libgomp);
@@ -132,6 +152,9 @@ extern "C" fn after_libgomp(status: c_int, _: *mut c_void) {
 }
 
 fn at_exit(status: c_int, is_finalised: bool) {
+    if state::IS_UNUSED.load(SeqCst) {
+        return;
+    }
     if state::is_forked() {
         return watchdog::watch_this_exit(status);
     }

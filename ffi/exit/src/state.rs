@@ -32,6 +32,8 @@ pub static FINALISING: AtomicBool = AtomicBool::new(false);
 pub static LOCK_MAY_BE_LOST: AtomicBool = AtomicBool::new(false);
 /// `exit` was called from inside the plugin, so the same goes for the plugin's and the driver's locks.
 pub static EXIT_INTERRUPTED_PLUGIN: AtomicBool = AtomicBool::new(false);
+/// No plugin that shares this copy of the crate has a device.
+pub static IS_UNUSED: AtomicBool = AtomicBool::new(false);
 pub static FORKED: AtomicBool = AtomicBool::new(false);
 pub static MUST_FAIL: AtomicBool = AtomicBool::new(false);
 

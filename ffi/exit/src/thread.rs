@@ -2,7 +2,7 @@
 //!
 //! Only [`all`] allocates memory, because an exit from a signal handler may hold the allocator's lock.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -64,6 +64,12 @@ fn name_is(thread: i32, matches: impl FnOnce(&str) -> bool) -> bool {
     let is_inherited = |name: &str| read(std::process::id() as i32, "comm", |it| Some(it == name));
     let test = |name: &str| Some(matches(name) && is_inherited(name) != Some(true));
     read(thread, "comm", test) == Some(true)
+}
+
+pub fn is_named(thread: i32, wanted: &CStr) -> bool {
+    name_is(thread, |name| {
+        name.trim_end().as_bytes() == wanted.to_bytes()
+    })
 }
 
 /// Whether offmap started the thread, to judge by its name.

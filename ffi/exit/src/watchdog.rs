@@ -15,7 +15,7 @@
 //! Cases 2 to 5 need /proc/PID/syscall. The thread starts with the first device, because an exit
 //! from a signal handler may be unable to start one. It sleeps until it is needed.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,8 @@ use crate::state::{self, BOUNDED_CALL, DEADLINE, EXIT_INTERRUPTED_PLUGIN};
 use crate::thread::{self, Futex};
 use crate::{callers, last_thread};
 
+/// Another plugin's copy of this crate may have a watchdog too.
+const NAME: &CStr = c"offmap-watch";
 /// The program's thread-local variables are carved from this too.
 const STACK_BYTES: usize = 8 << 20;
 const TICK: Duration = Duration::from_millis(10);
@@ -54,7 +56,7 @@ static IN_HANDLER: AtomicI32 = AtomicI32::new(0);
 /// Starts the thread unless it runs already. If it cannot start, the exit goes unwatched.
 pub fn start() {
     if STARTED_IN.swap(std::process::id(), SeqCst) != std::process::id() {
-        let _ = offmap::spawn_thread(c"offmap-watch", STACK_BYTES, run);
+        let _ = offmap::spawn_thread(NAME, STACK_BYTES, run);
     }
 }
 
@@ -77,7 +79,7 @@ pub fn watch_this_exit(status: c_int) {
 /// Called by a thread that has entered `exit`, ahead of all the program's handlers. One of those may
 /// yet call `exit` again, and another thread may reach our handlers first.
 pub fn watch_from_the_start(status: c_int) {
-    if IN_HANDLER.load(SeqCst) == 0 {
+    if IN_HANDLER.load(SeqCst) == 0 && !state::IS_UNUSED.load(SeqCst) {
         skip::prepare(status);
         watch_this_thread();
     }
@@ -210,7 +212,7 @@ fn mutex_owner(futex: usize) -> Option<i32> {
 fn all_are_blocked() -> bool {
     let cannot_wake = |id: i32| {
         thread::blocked_on(id).is_some()
-            || id == thread::id()
+            || thread::is_named(id, NAME)
             || thread::has_ended(id)
             || thread::is_the_drivers(id)
             || callers::any_stopped(|stopped| stopped == id)

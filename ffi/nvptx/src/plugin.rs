@@ -67,14 +67,9 @@ impl Plugin {
         let host = (Kind::Host, settings.host_devices);
         // This initialises the driver before libgomp registers its exit handler, so the driver is
         // still there when that runs.
-        let count_gpus = || {
-            let count = cuda::device_count();
-            offmap_exit::watch();
-            count
-        };
-        let (kind, count) = match (settings.device, count_gpus) {
-            (Some(DeviceChoice::Host), _) => host,
-            (choice, count_gpus) => match (count_gpus(), choice) {
+        let (kind, count) = match settings.device {
+            Some(DeviceChoice::Host) => host,
+            choice => match (cuda::device_count(), choice) {
                 (Ok(count), _) => (Kind::Cuda, count),
                 (Err(why), Some(DeviceChoice::Auto)) => {
                     gomp::get().debug(format_args!("offmap: {why}"));
@@ -88,6 +83,7 @@ impl Plugin {
                 }
             },
         };
+        offmap_exit::counted(count);
         // A waiting `offmap run` says this itself, and on a GPU the output stays as it is under GCC's
         // plugin.
         if kind == Kind::Host && settings.collect.is_none() {
