@@ -45,14 +45,14 @@ fn main() -> Outcome {
         for (size, bytes) in SIZES {
             let by_cudarc = || match uses {
                 // SAFETY: nothing reads the memory.
-                false => Ok(drop(unsafe { theirs.alloc::<u8>(bytes) }?)),
+                false => Ok(unsafe { theirs.alloc::<u8>(bytes) }.map(drop)?),
                 true => {
                     drop(theirs.alloc_zeros::<u8>(bytes)?);
                     Ok(theirs.synchronize()?)
                 }
             };
             let by_offmap = || match uses {
-                false => Ok(drop(Buffer::<u8>::new(&ours, bytes)?)),
+                false => Ok(Buffer::<u8>::new(&ours, bytes).map(drop)?),
                 true => {
                     drop(Buffer::<u8>::zeroed(&ours, bytes)?);
                     Ok(ours.synchronize()?)

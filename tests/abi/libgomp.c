@@ -21,6 +21,13 @@ int omp_get_num_threads(void) { return 1; }
 int omp_get_proc_bind(void) { return 0; }
 int omp_target_is_present(const void *, int) { return 0; }
 
+/* The plugin only takes the addresses of these. */
+void acc_malloc(void) {}
+void omp_target_alloc(void) {}
+void GOACC_declare(void) {}
+void GOMP_target_data_ext(void) {}
+void GOMP_target_enter_exit_data(void) {}
+
 void GOMP_teams4(void) {}
 void GOMP_target_map_indirect_ptr(void) {}
 void GOMP_interop(void) {}

@@ -17,6 +17,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 RUNTIMES, RESULTS = map(Path, sys.argv[1:3])
 STARTED, SECONDS = time.monotonic(), float(sys.argv[3])
@@ -27,25 +28,26 @@ CORES = threading.Semaphore(len(os.sched_getaffinity(0)))
 DRIVER, START_SECONDS = threading.Lock(), 0.35
 
 
-def version(program):
+def version(program: str) -> str:
     return program.split("-")[1]
 
 
-def elapsed():
+def elapsed() -> float:
     return time.monotonic() - STARTED
 
 
-def run(program, mode, first=0):
+def run(program: str, mode: str, first: int = 0) -> tuple[dict[int, str], list[dict[str, Any]]]:
     """Each loop's checksum from `first` on, and the kernels. A loop that ends the program is passed over."""
     libraries = f"{RUNTIMES / version(program)}:{os.environ.get('LD_LIBRARY_PATH', '')}"
     variables = {"LD_LIBRARY_PATH": libraries, "OMP_TARGET_OFFLOAD": "mandatory"}
     if mode == "host":
         # Threads of the host would take the cores that the other runs need.
         variables |= {"OMP_TARGET_OFFLOAD": "disabled", "OMP_MAX_ACTIVE_LEVELS": "0"}
-    checksums, kernels = [None] * first, []
+    checksums = [""] * first
+    kernels: list[dict[str, Any]] = []
     for _ in range(8):
         report = RESULTS / f"{program}-{mode}-{len(checksums)}.json"
-        offmap = ["offmap", "run", "--device", "cuda", "--lanes", mode, "--report", report, "--"] * (mode in ("on", "off"))
+        offmap = ["offmap", "run", "--device", "cuda", "--lanes", mode, "--report", str(report), "--"] * (mode in ("on", "off"))
         with CORES:
             if mode != "host":
                 with DRIVER:
@@ -62,10 +64,10 @@ def run(program, mode, first=0):
         if done.returncode == 0 or elapsed() > SECONDS - 1:
             break
         checksums.append(f"status {done.returncode} {done.stderr.strip()[:150]!r}")
-    return dict(enumerate(checksums)), kernels
+    return dict(list(enumerate(checksums))[first:]), kernels
 
 
-def compare(program):
+def compare(program: str) -> Counter[str]:
     """The numbers of loops that agree, of those that are spread too, and of failures."""
     with ThreadPoolExecutor(3) as pool:
         (off, untouched), (on, kernels), (host, _) = pool.map(lambda mode: run(program, mode), ("off", "on", "host"))
@@ -98,8 +100,8 @@ def compare(program):
     return Counter(loops=len(host) - len(different), spread=len(numbers & set(host) - set(different)), failures=failures)
 
 
-def main():
-    totals = {release: Counter() for release in LEAST_LOOPS}
+def main() -> None:
+    totals: dict[str, Counter[str]] = {release: Counter() for release in LEAST_LOOPS}
     with ThreadPoolExecutor(len(PROGRAMS)) as pool:
         for program, counts in zip(PROGRAMS, pool.map(compare, PROGRAMS)):
             totals[version(program)] += counts

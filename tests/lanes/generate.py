@@ -12,6 +12,10 @@ GPU has lanes, and more. An iteration adds to its cell, so one that runs twice s
 import random
 import sys
 from pathlib import Path
+from typing import Any
+
+# The text of a function, and the sizes to call it with.
+Function = tuple[str, list[tuple[int, ...]]]
 
 CELLS = 1 << 20
 COMBINED = "teams distribute parallel for"
@@ -19,7 +23,7 @@ CONSTRUCTS = {
     COMBINED: 44, f"{COMBINED} simd": 26, "teams\ndistribute parallel for": 4, "teams distribute": 6,
     "teams distribute simd": 3, "teams loop": 5, "parallel for": 1, "nested": 10, "inner simd": 2,
 }
-SHAPES = {
+SHAPES: dict[int, list[list[tuple[int, ...]]]] = {
     1: [[(0,), (1,), (31,), (33,), (257,)], [(1000,), (8449,), (40001,)], [(300007,), (700001,)]],
     2: [[(0, 3), (3, 0), (1, 1), (5, 7), (33, 1)], [(100, 91), (3, 4001), (2000, 5)], [(601, 613), (9, 70001)]],
     3: [[(2, 0, 2), (1, 1, 1), (3, 2, 5)], [(20, 21, 22), (500, 3, 3)], [(70, 71, 72), (4, 300, 333)]],
@@ -190,13 +194,13 @@ FORTRAN_REDUCTIONS = [
 class Loop:
     """The choices that do not depend on the language."""
 
-    def __init__(self, rng, reductions):
+    def __init__(self, rng: random.Random, reductions: list[Any]) -> None:
         self.construct = rng.choices(list(CONSTRUCTS), list(CONSTRUCTS.values()))[0]
         self.is_split = self.construct in ("nested", "inner simd")
         self.depth = rng.choice([2, 3] if self.is_split else [1, 1, 2, 2, 3])
         self.collapse = 1 if self.is_split else rng.choice([self.depth] * 4 + [1])
         self.sizes = [rng.choice(sizes) + (1,) * (3 - self.depth) for sizes in SHAPES[self.depth]]
-        self.steps = [rng.choice([1] * 8 + [2, 3, -1, -2, "two"]) for _ in range(self.depth)]
+        self.steps: list[Any] = [rng.choice([1] * 8 + [2, 3, -1, -2, "two"]) for _ in range(self.depth)]
         self.starts = [rng.choice([0, 0, 1, 2, 7]) for _ in range(self.depth)]
         self.is_combined = "distribute parallel" in self.construct and "\n" not in self.construct
         self.is_nested = self.construct == "nested"
@@ -228,7 +232,7 @@ class Loop:
         if self.construct == "parallel for" or self.collapse < self.depth:
             self.sizes = self.sizes[:2]
 
-    def directives(self, extra):
+    def directives(self, extra: list[str]) -> list[list[str]]:
         """The directive before each loop of the nest."""
         clauses = " ".join(self.clauses + extra)
         outer, inner = {
@@ -237,7 +241,7 @@ class Loop:
         }.get(self.construct, (self.construct, None))
         return [f"target {outer} {clauses}".split("\n"), [inner] if inner else [], []]
 
-    def number(self, levels=3):
+    def number(self, levels: int = 3) -> str:
         """The expression that numbers the iterations from zero. Loops below `levels` are at their first."""
         at = "0"
         for level, (start, step) in enumerate(zip(self.starts, self.steps)):
@@ -246,7 +250,7 @@ class Loop:
         return at
 
 
-def c_loop(rng, name, is_cxx):
+def c_loop(rng: random.Random, name: str, is_cxx: bool) -> Function:
     if rng.random() < 0.04:
         return c_limited_loop(rng, name)
     loop = Loop(rng, C_REDUCTIONS)
@@ -254,10 +258,10 @@ def c_loop(rng, name, is_cxx):
     choices = C_WORK + CXX_WORK * is_cxx
     if has_simd:
         choices = [text for text in choices if not any(word in text for word in NOT_IN_SIMD)]
-    work = rng.sample(choices, rng.choice([1, 1, 2, 3]))
+    statements = rng.sample(choices, rng.choice([1, 1, 2, 3]))
     if not has_simd and rng.random() < 0.06:
-        work.append(rng.choice(C_ODD_WORK[:2 if "parallel" in loop.construct else 0] + C_ODD_WORK[2:]))
-    work = "\n".join(work)
+        statements.append(rng.choice(C_ODD_WORK[:2 if "parallel" in loop.construct else 0] + C_ODD_WORK[2:]))
+    work = "\n".join(statements)
     is_private = "scratch" in work and not loop.is_split and "\n" not in loop.construct and rng.random() < 0.6
     text = f"static void {name}(ARGUMENTS) {{\nint flag = 0, few[3] = {{4, 0, two}};\nlong last = -1;\n"
     text += "struct mixed settings = {1, (short)two, 3, 4};\n" + "double scratch[4];\n" * is_private
@@ -272,8 +276,8 @@ def c_loop(rng, name, is_cxx):
              for kind, step in zip(kinds, loop.steps)]
     is_declared_before = rng.random() < 0.2 and not loop.is_split and loop.collapse == loop.depth and "loop" not in loop.construct
     for level, kind in enumerate(kinds):
-        start, step = loop.starts[level], str(loop.steps[level]).lstrip("-")
-        text += f"{kind} end{level} = {start} + n{level} * {step};\n" + f"{kind} i{level};\n" * is_declared_before
+        start, stride = loop.starts[level], str(loop.steps[level]).lstrip("-")
+        text += f"{kind} end{level} = {start} + n{level} * {stride};\n" + f"{kind} i{level};\n" * is_declared_before
     for level, directives in enumerate(loop.directives(extra)[:loop.depth]):
         index, start, step = f"i{level}", loop.starts[level], loop.steps[level]
         text += "".join(f"#pragma omp {directive}\n" for directive in directives)
@@ -294,7 +298,7 @@ def c_loop(rng, name, is_cxx):
     return text + "if (n0 * n1 * n2) mix(last);\n}\n", loop.sizes
 
 
-def c_limited_loop(rng, name):
+def c_limited_loop(rng: random.Random, name: str) -> Function:
     """Each iteration needs the one before it in the same thread's chunk of a static schedule."""
     teams, threads = rng.choice([1, 2, 8]), rng.choice([1, 2])
     limit = rng.choice([f"num_threads({threads})", f"thread_limit({threads})", "if(parallel: two < 2)"])
@@ -312,7 +316,7 @@ is_first = 0;
     return text, [(16, 1, 1), (1600, 1, 1), (16000, 1, 1)]
 
 
-def c_program(rng, loops, is_cxx):
+def c_program(rng: random.Random, loops: int, is_cxx: bool) -> str:
     text, main = CXX_PRELUDE * is_cxx + C_PRELUDE, ""
     for number in range(loops):
         function, sizes = c_loop(rng, f"loop{number}", is_cxx)
@@ -327,7 +331,7 @@ for (long at = 0; at < CELLS + 64; at++) in_[at] = at * 7 % 11;
 """
 
 
-def fortran_loop(rng, name):
+def fortran_loop(rng: random.Random, name: str) -> Function:
     loop = Loop(rng, FORTRAN_REDUCTIONS)
     has_simd = "simd" in loop.construct or "loop" in loop.construct
     if has_simd and loop.collapse > 1:
@@ -366,7 +370,7 @@ integer(8) :: at, last, first
     return text + "".join(f"call mix(real({result}, 8))\n" for result in results) + "end subroutine\n", loop.sizes
 
 
-def fortran_program(rng, loops):
+def fortran_program(rng: random.Random, loops: int) -> str:
     text, main = FORTRAN_PRELUDE, ""
     for number in range(loops):
         subroutine, sizes = fortran_loop(rng, f"loop{number}")
@@ -391,7 +395,7 @@ end do
 """
 
 
-def main():
+def main() -> None:
     seed, loops, path = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
     rng = random.Random(seed)
     is_fortran = path.suffix == ".f90"

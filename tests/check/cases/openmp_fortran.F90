@@ -32,11 +32,13 @@ subroutine components_are_entered_and_exited()
     real(8), pointer :: a(:), b(:), c(:)
   end type
   type(grid) :: g
+  logical :: ran
   allocate(g%a(n), g%b(n), g%c(n))
   !$omp target enter data map(alloc: g%a, g%b, g%c)
-  !$omp target
-  g%a(1) = 1
+  !$omp target map(from: ran)
+  ran = .true.
   !$omp end target
+  if (.not. ran) error stop
   !$omp target exit data map(release: g%a, g%b, g%c)
 end subroutine
 

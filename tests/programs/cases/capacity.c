@@ -18,7 +18,12 @@
    case: job_beyond_the_limit_spills
    env: OFFMAP_MEMORY_LIMIT=100M OFFMAP_SPILL=32M
    stderr: offmap: device 0 has reached its memory limit of 100.0 MiB; spilling up to 32.0 MiB to host memory.*
-   report: peak_reserved_bytes <= 100 << 20 and spilled_maps >= 2 and peak_spilled_bytes >= 20 << 20 and peak_staging_bytes > 0
+   report: peak_reserved_bytes <= 100 << 20 and spilled_maps >= 2 and peak_spilled_bytes >= 20 << 20
+   case: job_beyond_the_limit_spills.staging_is_counted_apart
+   except: layer
+   env: OFFMAP_MEMORY_LIMIT=100M OFFMAP_SPILL=32M
+   stderr: offmap: device 0 has reached its memory limit.*
+   report: peak_reserved_bytes <= 100 << 20 and peak_staging_bytes > 0
 */
 #include <sys/mman.h>
 #include "case.h"

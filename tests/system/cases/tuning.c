@@ -3,6 +3,7 @@
    flags: -fopenmp
    only: double
    except: layer
+   env: OFFMAP_LANES=off
 
    case: sum
    env: GOMP_DEBUG=1
