@@ -1,5 +1,5 @@
 # GCC 12's and 16's unedited plugin-nvptx.c, built with the drop-in, pass the layer's cases.
-limit=150
+limit=240
 . "$repo/tests/gpu/lib/plugin_cases.sh"
 
 stage() {

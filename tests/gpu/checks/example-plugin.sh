@@ -1,5 +1,5 @@
 # The hand-written plugin in examples/plugin passes the layer's cases.
-limit=90
+limit=150
 . "$repo/tests/gpu/lib/plugin_cases.sh"
 
 stage() { stage_plugin_cases 12 example; }

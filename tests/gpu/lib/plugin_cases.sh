@@ -9,8 +9,10 @@ stage_plugin_cases() {
 
 # Usage: run_plugin_cases drop-in|example VERSION...
 # Processes share the GPU by time slices, so the cases with seconds of work run apart from the crowd.
+# Those that fill the card run under one release at a time.
 run_plugin_cases() {
     local plugin=$1 long=('acc_exits/running' 'acc_exits/*minute*' 'acc_exits/copyout_to_dead_frame' 'acc_exits/backlog')
+    local alone=(capacity memory_pressure acc_exits/scratch_outruns_memory)
     shift
     command_limit=120
     # Processes start faster with few connections to the GPU.
@@ -24,5 +26,6 @@ run_plugin_cases() {
     }
     local versions=$*
     side_by_side --jobs $((4 / $#)) "${long[@]}"
-    side_by_side --jobs $((10 / $#)) "${long[@]/#/--skip=}"
+    side_by_side --jobs $((10 / $#)) "${long[@]/#/--skip=}" "${alone[@]/#/--skip=}"
+    for versions; do side_by_side "${alone[@]}"; done
 }
