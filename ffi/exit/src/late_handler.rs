@@ -71,7 +71,7 @@ pub fn is_in_teardown() -> bool {
         return false;
     };
     let (mut in_exit, mut in_loader, mut in_dlclose, mut in_program) = (false, false, false, false);
-    stack::for_each_function(&mut |function| {
+    stack::for_each_function(&mut |function, _| {
         // Only the frames inside the innermost `exit` count.
         if !in_exit {
             let library = stack::library_at(function);

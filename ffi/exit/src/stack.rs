@@ -76,16 +76,23 @@ pub fn library_at(address: usize) -> Library {
     search.1
 }
 
-/// Gives the address of each function on the stack, innermost first.
-pub fn for_each_function(mut action: &mut dyn FnMut(usize)) {
+/// Gives the address of each function on the stack, innermost first, and whether a signal
+/// interrupted it.
+pub fn for_each_function(mut action: &mut dyn FnMut(usize, bool)) {
     type Visit = unsafe extern "C" fn(frame: *mut c_void, data: *mut c_void) -> c_int;
     unsafe extern "C" {
         fn _Unwind_Backtrace(visit: Visit, data: *mut c_void) -> c_int;
         fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
+        fn _Unwind_GetIPInfo(frame: *mut c_void, was_interrupted: *mut c_int) -> usize;
     }
     unsafe extern "C" fn visit(frame: *mut c_void, action: *mut c_void) -> c_int {
+        let mut was_interrupted = 0;
         // SAFETY: the unwinder gives a live frame, and the closure that it was given.
-        unsafe { (*action.cast::<&mut dyn FnMut(usize)>())(_Unwind_GetRegionStart(frame)) };
+        unsafe {
+            _Unwind_GetIPInfo(frame, &mut was_interrupted);
+            let action = &mut *action.cast::<&mut dyn FnMut(usize, bool)>();
+            action(_Unwind_GetRegionStart(frame), was_interrupted != 0);
+        }
         0
     }
     // SAFETY: `visit` expects this closure, which outlives the call.
@@ -107,16 +114,17 @@ pub struct Stack {
 impl Stack {
     pub fn of_this_thread() -> Self {
         let (mut stack, mut is_outside, mut is_innermost) = (Self::default(), false, true);
-        for_each_function(&mut |function| match library_at(function) {
-            Library::System => is_outside = true,
-            library if is_outside => {
+        for_each_function(&mut |function, was_interrupted| {
+            let library = library_at(function);
+            // On aarch64 a signal handler has no caller in the C library.
+            is_outside |= was_interrupted || library == Library::System;
+            if is_outside && library != Library::System {
                 is_innermost &= *stack.innermost.get_or_insert(library) == library;
                 stack.innermost_frames += usize::from(is_innermost);
                 stack.program_frames += usize::from(library == Library::Program);
                 stack.has_libgomp |= library == Library::Libgomp;
                 stack.has_plugin |= library == Library::Plugin;
             }
-            _ => {}
         });
         stack
     }

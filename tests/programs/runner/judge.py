@@ -25,6 +25,8 @@ EXPLANATION = re.compile(
     r"|mapped nearest|nothing is mapped|.* mapped, by line:|  ).*",
     re.MULTILINE,
 )
+# qemu-user announces a fatal signal, which the status shows anyway.
+EMULATOR = re.compile(r"^qemu: uncaught target signal .*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def describe(status: int) -> str:
 
 
 def broken_promises(case: Case, outcome: Outcome) -> Iterator[str]:
-    if not lines_match(EXPLANATION.sub("", outcome.stderr), case.stderr):
+    if not lines_match(EMULATOR.sub("", EXPLANATION.sub("", outcome.stderr)), case.stderr):
         yield mismatch("stderr", case.stderr)
     if case.exits_within is not None:
         if outcome.exit_seconds is None:
