@@ -1,4 +1,5 @@
 /* Linking, loading and unloading the PTX that GCC puts in a program. */
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "device.h"
@@ -51,6 +52,8 @@ int GOMP_OFFLOAD_load_image(int index, unsigned version, const struct image *ima
   struct module *module = GOMP_PLUGIN_malloc_cleared(sizeof *module + image->kernel_count * sizeof *module->kernels);
   int result = cuCtxSetCurrent(device->context);
   if (!result) result = link_and_load(image, &module->code);
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, offmap_exit_register_again);
   for (uint32_t i = 0; i < image->kernel_count && !result; i++) {
     struct kernel *kernel = &module->kernels[i];
     *kernel = (struct kernel){.device = device, .name = image->kernels[i].name, .fixed_dims = image->kernels[i].dims};

@@ -1,5 +1,6 @@
 /* Images and launches. The stock plugin does the work. The layer learns the kernels' names, counts
    the launches, and stops threads that would launch while another thread exits. */
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,6 +55,8 @@ int GOMP_OFFLOAD_load_image(int index, unsigned version, const void *image,
   ENTER;
   if (!device_if_open(index)) return -1;
   int entries = stock.load_image(index, version, image, table, reverse, indirect);
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  if (!stock.is_gcn) pthread_once(&once, offmap_exit_register_again);
   if (entries <= 0) return entries;
   const struct nvptx_image *nvptx = image;
   const struct gcn_image *gcn = image;
@@ -119,8 +122,9 @@ void GOMP_OFFLOAD_openacc_async_exec(OPENACC_LAUNCH, void *stock_queue) {
   const char *name = begin_launch(kernel);
   struct queue *queue = queue_find(stock_queue);
   /* offmap counts operations, so that it can wait before the driver's queue fills up, which the
-     deadline at exit could not interrupt. It has to hear of each one that the launch will queue. */
-  int operations = queue && !stock.is_gcn && count && nvptx_note_async_launch(queue) ? 3 : 1;
+     deadline at exit could not interrupt. It has to hear of all that the launch will queue. Under
+     libgomp 12 that is also a copy and a callback, and the driver queues far fewer callbacks than kernels. */
+  int operations = queue && !stock.is_gcn && count && nvptx_note_async_launch(queue) ? 20 : 1;
   for (int i = 0; queue && i < operations; i++) queue_before_work(queue);
   offmap_exit_stop_thread();
   stock.openacc_async_exec(kernel, count, hosts, targets, dims, opaque, stock_queue);

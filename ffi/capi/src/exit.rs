@@ -55,6 +55,16 @@ pub extern "C" fn offmap_exit_counted(devices: usize) {
     run(|| offmap_exit::counted(devices));
 }
 
+/// Puts the handler of offmap_exit_install ahead of those registered since. Call it once, after the
+/// first link. CUDA's driver loads its compiler then, and that compiler's exit handlers would
+/// otherwise crash a thread that is linking.
+///
+/// Blocks: never.
+#[unsafe(no_mangle)]
+pub extern "C" fn offmap_exit_register_again() {
+    run(offmap_exit::register_again);
+}
+
 /// Has `drain` called at exit, before libgomp finalises the devices. It gets the exit status if
 /// that is known, and otherwise 0. It calls offmap_device_begin_exit for each open device, and then
 /// offmap_device_drain for each whose policy is to drain. offmap then waits for the other threads

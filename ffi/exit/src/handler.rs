@@ -5,7 +5,7 @@
 //!
 //! | Runs | Registered | Handler |
 //! |---|---|---|
-//! | First | When the first device starts | Ours, which drains |
+//! | First | When the first device starts, and again once the driver has loaded its compiler | Ours, which drains |
 //! | Second | Once libgomp has counted the devices | libgomp's, which finalises them |
 //! | Third | While the plugin counts them | Ours, which is the first if no device has started yet |
 
@@ -119,6 +119,15 @@ pub fn install(drain: impl FnOnce(c_int) + Send + 'static) {
             crash::ABORT.release();
         }
     }
+}
+
+/// Puts the handler of [`install`] ahead of those that have been registered since. A plugin calls this
+/// once, after its first link.
+///
+/// CUDA's driver loads its compiler for that link. The compiler's own exit handlers free its state,
+/// which crashes a thread that is linking unless our handler has waited for that thread first.
+pub fn register_again() {
+    register(before_libgomp);
 }
 
 /// Ends the calling thread if another is exiting. It must hold no lock of libgomp's or the plugin's.

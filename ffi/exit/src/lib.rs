@@ -27,6 +27,8 @@ mod watchdog;
 pub use callers::{enter, is_in_program, leave, others_are_in_plugin};
 pub use failure::{FaultNotice, fail_now};
 pub use glibc::on_exit;
-pub use handler::{catch_up, counted, install, stop_if_other_thread_is_exiting, watch};
+pub use handler::{
+    catch_up, counted, install, register_again, stop_if_other_thread_is_exiting, watch,
+};
 pub use skip::install_fini;
 pub use state::{has_begun, has_drained, is_forked, must_fail, other_thread_is_exiting};

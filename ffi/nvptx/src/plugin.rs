@@ -146,6 +146,14 @@ impl Plugin {
         config.name = Some(offmap_protocol::Process::current().device_name(index as usize));
         let context = Context::open(self.kind, index as usize, &self.settings, config);
         let device = Arc::new(PluginDevice::new(context?)?);
+        // An exit during the first real link, which can take seconds, must already find ours ahead.
+        static COMPILER: Once = Once::new();
+        if let Some(gpu) = device.context.engine.gpu() {
+            COMPILER.call_once(|| {
+                gpu.load_compiler();
+                offmap_exit::register_again();
+            });
+        }
         let _earlier = slot.lock().replace(device);
         Ok(())
     }

@@ -11,6 +11,7 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     devices: read("DOUBLE_DEVICES", |text| text.parse().ok()).unwrap_or(1),
     capacity: read("DOUBLE_MEMORY", size).unwrap_or(4 << 30),
     kernel_time: read("DOUBLE_KERNEL_US", |text| text.parse().ok()).map(Duration::from_micros),
+    link_time: read("DOUBLE_LINK_US", |text| text.parse().ok()).map(Duration::from_micros),
     failure: read("DOUBLE_FAIL", Failure::parse),
     log: read("DOUBLE_LOG", |path| {
         File::options().create(true).append(true).open(path).ok()
@@ -21,6 +22,7 @@ pub struct Settings {
     pub devices: i32,
     pub capacity: usize,
     pub kernel_time: Option<Duration>,
+    pub link_time: Option<Duration>,
     pub failure: Option<Failure>,
     pub log: Option<File>,
 }

@@ -39,6 +39,10 @@
    report: abandoned >= 1
    exits-within: 2.5
 
+   case: another_thread_links_a_library_at_exit
+   only: double
+   env: DOUBLE_LINK_US=300000
+
    Here the constructor starts the device and launches nothing.
    case: acc_constructor
    env: DOUBLE_ALLOW=leak,shutdown OFFMAP_FINI_TIMEOUT=300ms
@@ -95,6 +99,17 @@ static void restart_does_not_read_an_unloaded_image(void) {
   CHECK(fetch(cell) == 2);
 }
 
+static void *open_library(void *unused) {
+  CHECK(dlopen(path, RTLD_NOW));
+  return unused;
+}
+
+static void another_thread_links_a_library_at_exit(void) {
+  store_later(device_int(), 1, 0, acc_async_sync);
+  start_thread(open_library, 0);
+  usleep(3 * BRIEF * 1000);
+}
+
 static void library_stays_loaded_with_work_running(void) {
   store_from_library(device_int(), 1, SHORT);
 }
@@ -144,4 +159,5 @@ CASES(CASE(dlclose_waits_for_running_work), CASE(library_is_loaded_again),
       CASE(teardown_does_not_read_an_unloaded_image), CASE(restart_does_not_read_an_unloaded_image),
       CASE(library_stays_loaded_with_work_running), CASE(constructor_offloads_inside_dlopen),
       CASE(program_leaves_the_librarys_directory), CASE(acc_constructor),
+      CASE(another_thread_links_a_library_at_exit),
       CASE(leave_work), CASE(constructor_offloads_before_main), CASE(endless_work_after_such_a_start))

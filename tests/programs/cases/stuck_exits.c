@@ -20,8 +20,9 @@
    stderr: offmap: exit is stuck .*
    stderr?: offmap: abandoned.*
    case: signal_handler_exits_during_a_region
-   env: OFFMAP_FINI_TIMEOUT=30s
+   env@no-gpu: OFFMAP_FINI_TIMEOUT=30s
    stderr?: offmap: exit is stuck .*
+   stderr?@gpu: offmap: abandoned.*
    case: slow_handlers_outlast_a_stuck_exit
    except: example
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*

@@ -24,11 +24,12 @@ static void use_empty_cache(void) {
   atexit(remove_cache);
 }
 
-/* Runs a region, and returns whether its link made more linkers than the one for the whole image. */
+/* Runs a region, and returns whether its link made more linkers than the two that load the compiler and
+   link the whole image. */
 static int compiles_ahead(void) {
 #pragma omp target
   slowly(0, 0);
-  return DOUBLE(calls)("cuLinkCreate") > 1;
+  return DOUBLE(calls)("cuLinkCreate") > 2;
 }
 
 static void start_process(int error_file) {

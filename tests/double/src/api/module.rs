@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Once};
 
 use crate::call::{Call, Out, call};
 use crate::code::{self, Code, Result, require};
 use crate::handle::Handle;
 use crate::memory::{Block, Kind};
 use crate::ptx::{self, Image};
+use crate::rules::Rule;
+use crate::settings::SETTINGS;
 use crate::state::{Function, Module};
 
 const INPUT_PTX: u32 = 1;
@@ -44,6 +47,9 @@ unsafe extern "C" fn cuLinkCreate_v2(
 ) -> Code {
     call("cuLinkCreate", |call| {
         call.context()?;
+        static COMPILER: Once = Once::new();
+        // SAFETY: the library is never unloaded.
+        COMPILER.call_once(|| unsafe { _ = libc::atexit(free_compiler) });
         // SAFETY: the client gives `count` options.
         unsafe { empty_logs(count, options, values) };
         let link = call.new_handle();
@@ -51,6 +57,13 @@ unsafe extern "C" fn cuLinkCreate_v2(
         call.links.insert(link, Vec::new());
         Ok(())
     })
+}
+
+static COMPILER_IS_FREED: AtomicBool = AtomicBool::new(false);
+
+/// The real driver loads its compiler for the first link, and that library has exit handlers of its own.
+extern "C" fn free_compiler() {
+    COMPILER_IS_FREED.store(true, Ordering::Release);
 }
 
 fn link(call: &mut Call, handle: Handle) -> Result<&mut Vec<u8>> {
@@ -95,6 +108,12 @@ extern "C" fn cuLinkAddData() -> Code {
 #[unsafe(no_mangle)]
 extern "C" fn cuLinkComplete(handle: Handle, out: Out<*const u8>, bytes: Out<usize>) -> Code {
     call("cuLinkComplete", |call| {
+        if let Some(time) = SETTINGS.link_time {
+            call.state.unlocked(|| std::thread::sleep(time));
+            if COMPILER_IS_FREED.load(Ordering::Acquire) {
+                Rule::Shutdown.broken(format_args!("a link outlasted the compiler's exit handler"));
+            }
+        }
         let image = link(call, handle)?;
         image.push(0);
         bytes.set_if_wanted(image.len());

@@ -64,6 +64,16 @@ impl Progress {
 }
 
 impl Gpu {
+    /// Has the driver load its compiler now, by linking an empty object. An error is left for a real
+    /// link to meet.
+    pub fn load_compiler(&self) {
+        let _ = self.with_linker(|linker| {
+            self.add(linker, b".version 6.0\n.target sm_30\n.address_size 64\n\0")?;
+            // SAFETY: the driver writes one address and one size.
+            unsafe { call!(self.api.cuLinkComplete(linker, &mut null(), &mut 0)) }
+        });
+    }
+
     /// Links `objects`, which end in a NUL, and loads the result.
     pub(super) fn link(&self, objects: &[impl AsRef<[u8]>]) -> Outcome<Handle> {
         let objects: Vec<&[u8]> = objects.iter().map(AsRef::as_ref).collect();
