@@ -24,6 +24,8 @@ use crate::track::Streams;
 
 /// Up to this size an upload is as fast from the heap as from pinned memory.
 const TINY: usize = 4096;
+/// One thread copies fastest if the chunks in flight stay in the processor's caches.
+const CHUNK_FOR_ONE_THREAD: usize = 1 << 20;
 /// The chunks of one download that are in flight at once.
 const CHUNKS_AHEAD: usize = 3;
 
@@ -76,6 +78,10 @@ impl Transfers {
         let size = ((len / 8).min(4 << 20).max(len / 32))
             .next_power_of_two()
             .clamp(256 << 10, self.largest_chunk());
+        let size = match size > CHUNK_FOR_ONE_THREAD && self.threads.count() == 1 {
+            true => CHUNK_FOR_ONE_THREAD,
+            false => size,
+        };
         (0..len)
             .step_by(size)
             .map(move |at| (at, size.min(len - at)))
@@ -203,7 +209,7 @@ impl Transfers {
         len: usize,
     ) -> Result<()> {
         let mut parts = self.chunks(len);
-        let (mut in_flight, stores) = (VecDeque::new(), Stores::for_download(len));
+        let (mut in_flight, stores) = (VecDeque::new(), self.threads.stores_for_download(len));
         let mut emptying = None;
         loop {
             for part in parts.by_ref().take(CHUNKS_AHEAD - in_flight.len()) {

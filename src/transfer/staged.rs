@@ -1,6 +1,5 @@
 //! A download whose data goes to staging memory first.
 
-use super::stores::Stores;
 use super::threads::CopyThreads;
 use crate::memory::Chunk;
 use crate::sys::sync::Arc;
@@ -26,7 +25,7 @@ impl Staged {
                     to,
                     chunk.as_ptr(),
                     chunk.len,
-                    Stores::for_download(self.len),
+                    threads.stores_for_download(self.len),
                 ));
                 to = to.add(chunk.len);
             }

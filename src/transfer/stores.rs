@@ -7,6 +7,8 @@
 
 /// A download of at least this size would leave little of itself in the caches.
 const LARGER_THAN_CACHES: usize = 64 << 20;
+/// The same for a process with one CPU, which has only that CPU's share of them.
+const LARGER_THAN_ONE_CACHE: usize = 8 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stores {
@@ -15,8 +17,8 @@ pub(crate) enum Stores {
 }
 
 impl Stores {
-    pub fn for_download(len: usize) -> Self {
-        match len >= LARGER_THAN_CACHES {
+    pub fn for_download(len: usize, is_alone: impl FnOnce() -> bool) -> Self {
+        match len >= LARGER_THAN_CACHES || len >= LARGER_THAN_ONE_CACHE && is_alone() {
             true => Self::NonTemporal,
             false => Self::Cached,
         }

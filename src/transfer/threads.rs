@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::stores::Stores;
@@ -142,6 +142,7 @@ impl Shared {
 
 pub(crate) struct CopyThreads {
     threads: Option<usize>,
+    count: OnceLock<usize>,
     shared: Arc<Shared>,
 }
 
@@ -149,8 +150,13 @@ impl CopyThreads {
     pub fn new(threads: Option<usize>) -> Self {
         Self {
             threads,
+            count: OnceLock::new(),
             shared: Arc::default(),
         }
+    }
+
+    pub fn stores_for_download(&self, len: usize) -> Stores {
+        Stores::for_download(len, || self.count() == 1)
     }
 
     /// Starts a copy, which has finished once the result is dropped.
@@ -165,7 +171,7 @@ impl CopyThreads {
         len: usize,
         stores: Stores,
     ) -> Copying {
-        if len < WORTH_SHARING {
+        if len < WORTH_SHARING || self.count() == 1 {
             // SAFETY: by this function's contract.
             unsafe { stores.copy(to, from, len) };
             return Copying(None);
@@ -186,15 +192,21 @@ impl CopyThreads {
         Copying(Some(job))
     }
 
-    /// Helpers inherit the calling thread's CPU affinity, which is also what limits their number.
+    /// How many threads share a large copy, counting its caller. Helpers inherit the CPU affinity of
+    /// the thread that makes the first one, which is also what limits their number.
+    pub fn count(&self) -> usize {
+        *self.count.get_or_init(|| {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            self.threads.unwrap_or(DEFAULT_THREADS).min(cores)
+        })
+    }
+
     fn spawn(&self) -> Vec<Thread> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = self.threads.unwrap_or(DEFAULT_THREADS).min(cores);
         let start = |_| {
             let shared = self.shared.clone();
             crate::sys::thread::spawn(c"offmap-copy", STACK_BYTES, move || shared.help()).ok()
         };
-        (1..threads).map_while(start).collect()
+        (1..self.count()).map_while(start).collect()
     }
 
     /// Ends the helpers. Later copies are made by their callers alone.
