@@ -189,8 +189,12 @@ impl Pools {
     /// The largest map that the device has room for once its released maps have been reclaimed.
     pub fn available(&self, guarded: &GuardedBackend) -> Result<u64> {
         let page = self.device.page;
-        // CUDA's driver never hands out the last page that it reports as free.
-        let withheld = if page > ALIGNMENT { page } else { 0 };
+        // CUDA's driver never hands out the last page that it reports as free, and after many
+        // frees it can withhold more.
+        let withheld = match page > ALIGNMENT {
+            true => (self.limits.capacity / 4096).max(page),
+            false => 0,
+        };
         let room = self
             .measure(guarded)?
             .saturating_sub(withheld)
