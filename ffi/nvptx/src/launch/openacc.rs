@@ -21,7 +21,7 @@ pub fn exec(
         Arguments::InBlock(own) => Some(own),
         Arguments::Apart(_) => None,
     };
-    let mut construct = match queue {
+    let construct = match queue {
         None => queues.read_back.begin(&queues.sync.context, kernel, own),
         Some(_) => None,
     };
@@ -55,7 +55,8 @@ pub fn exec(
             context.check.launch(on, kernel, array, submit)
         })?;
         libgomp.debug(format_args!("  nvptx_exec: kernel {name}: finished"));
-        Ok((construct.as_mut()).map_or(Ok(()), |c| c.after_launch(stream))?)
+        construct.iter().for_each(|it| it.after_launch(stream));
+        Ok(())
     })?;
     construct.into_iter().for_each(Construct::finish);
     Ok(())

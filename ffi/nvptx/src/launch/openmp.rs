@@ -57,9 +57,8 @@ impl Regions {
         let (context, read_back) = (&self.context, &self.queues.read_back);
         scopeguard::defer!(read_back.note_write());
         let run_on = |stream: &Stream| {
-            let mut construct = read_back.begin(context, region.kernel, Some(region.variables));
-            self.submit(region, stream, Mode::Region)?;
-            (construct.as_mut()).map_or(Ok(()), |c| c.after_launch(stream))?;
+            let construct = read_back.begin(context, region.kernel, Some(region.variables));
+            self.submit(region, stream, Mode::Region, construct.as_ref())?;
             stream.synchronize()?;
             construct.into_iter().for_each(Construct::finish);
             Ok(())
@@ -68,7 +67,7 @@ impl Regions {
             if self.reverse.is_on() {
                 return self
                     .reverse
-                    .serve(|stream| self.submit(region, stream, Mode::Served).map(drop));
+                    .serve(|stream| self.submit(region, stream, Mode::Served, None).map(drop));
             }
             // The checker takes work on the default stream to be ordered with all other work.
             let may_join = context.engine.has_cuda_streams() && !context.settings.check;
@@ -104,7 +103,7 @@ impl Regions {
                 let left = move || due.saturating_duration_since(Instant::now());
                 (lease.stream.begin()?).run(move || std::thread::sleep(left()))?;
             }
-            let checked = self.submit(region, &lease.stream, Mode::Nowait)?;
+            let checked = self.submit(region, &lease.stream, Mode::Nowait, None)?;
             (self.context.observer).nowait(lease.number, region.kernel, region.variables);
             Outcome::Ok((lease, checked))
         };
@@ -149,13 +148,25 @@ impl Regions {
         }
     }
 
-    fn submit(&self, region: Region, stream: &Stream, mode: Mode) -> Outcome<Option<Checked>> {
+    fn submit(
+        &self,
+        region: Region,
+        stream: &Stream,
+        mode: Mode,
+        construct: Option<&Construct>,
+    ) -> Outcome<Option<Checked>> {
         let arguments = Arguments::InBlock(region.variables);
-        let launch = |checked: Option<&_>| self.launch(region, stream, checked);
+        let launch = |checked: Option<&_>| self.launch(region, stream, checked, construct);
         (self.context.check).launch((stream, mode), region.kernel, arguments, launch)
     }
 
-    fn launch(&self, region: Region, stream: &Stream, checked: Option<&Checked>) -> Outcome<()> {
+    fn launch(
+        &self,
+        region: Region,
+        stream: &Stream,
+        checked: Option<&Checked>,
+        construct: Option<&Construct>,
+    ) -> Outcome<()> {
         let (context, kernel, request) = (&self.context, region.kernel, region.request);
         self.queues.wait_for_all()?;
         let default = self.queues.sync.stream();
@@ -180,7 +191,10 @@ impl Regions {
                 stacks,
             });
             context.launch((stream, 0), &mut operation, kernel, launch, checked)?;
-            Ok(operation.finish())
+            let ticket = operation.finish();
+            // Once the stacks are released, an event would come between the kernel and this copy.
+            construct.inspect(|construct| construct.after_launch(stream));
+            Ok(ticket)
         };
         if kernel.stack_bytes == 0 {
             return context.with_room(|| launch(0, &[]).map(drop));

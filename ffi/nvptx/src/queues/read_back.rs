@@ -12,7 +12,7 @@
 //! the kernel and the downloads. So that block is read back only if the program cannot call CUDA,
 //! which makes every write to the device one that the plugin counts.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use offmap::{Download, Map, Place, Stream};
@@ -31,7 +31,7 @@ pub struct Construct {
     kernel: usize,
     /// What the device's count of writes will be if the kernel is the only one.
     writes: u64,
-    download: Option<Download>,
+    download: OnceCell<Download>,
 }
 
 /// What a thread knows of the construct that it has just run. It needs no destructor.
@@ -86,7 +86,7 @@ impl ReadBack {
             block,
             kernel: std::ptr::from_ref(kernel).addr(),
             writes: self.writes.load(Ordering::Acquire) + 1,
-            download: None,
+            download: OnceCell::new(),
         })
     }
 
@@ -123,8 +123,9 @@ impl ReadBack {
 }
 
 impl Construct {
-    /// Queues the copy behind the kernel on `stream`, if downloads are expected.
-    pub fn after_launch(&mut self, stream: &Stream) -> offmap::Result<()> {
+    /// Queues the copy behind the kernel on `stream`, if downloads are expected. If that fails, they
+    /// are made in the usual way.
+    pub fn after_launch(&self, stream: &Stream) {
         let forget =
             |latest: &mut Latest| std::mem::take(&mut latest.followed[place_of(self.kernel)]);
         if LATEST.with_borrow_mut(forget) == self.kernel {
@@ -132,16 +133,17 @@ impl Construct {
             // SAFETY: the block is an untracked map of that length, which libgomp frees only after
             // the construct.
             let from = unsafe { Place::address(self.block.address) };
-            self.download = Some(stream.start_download(from, len)?);
+            if let Ok(download) = stream.start_download(from, len) {
+                self.download.get_or_init(|| download);
+            }
         }
-        Ok(())
     }
 
     /// Takes in the copy, once the stream has been waited for. If that fails, so will the downloads.
     pub fn finish(self) {
         let mut bytes = [0; LARGEST_BLOCK];
         let read = |download: Download| download.read(&mut bytes[..self.block.size as usize]);
-        let has_bytes = self.download.map(read) == Some(Ok(()));
+        let has_bytes = self.download.into_inner().map(read) == Some(Ok(()));
         LATEST.with_borrow_mut(|latest| {
             latest.construct = Some((self.block, self.kernel, self.writes, has_bytes));
             latest.bytes = bytes;
