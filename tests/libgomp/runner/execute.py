@@ -1,6 +1,7 @@
 """Runs one built test under one plugin and judges it."""
 
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -17,8 +18,8 @@ PASS = "pass"
 TIMEOUT = "timeout"
 LAUNCH = "launch"
 START = "start"
-# offmap prints this after libgomp's fatal error, which a few tests expect to be the last line.
-_SUGGESTION = "offmap: to see the line that failed and what is mapped, use offmap run --check\n"
+# offmap explains libgomp's fatal error, which a few tests expect to be the last line.
+_EXPLANATION = re.compile(r"^offmap: (to see the line that failed|libgomp ended the program at).*\n(offmap: .*\n)*\Z", re.MULTILINE)
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Outcome:
 def judge(expectation: Expectation, status: int, output: str) -> str:
     if (status != 0) != expectation.should_fail:
         return f"signal {-status}" if status < 0 else f"status {status}"
-    output = output.removesuffix(_SUGGESTION)
+    output = _EXPLANATION.sub("", output)
     if expectation.output_pattern is not None and not tcl.regex(expectation.output_pattern).search(output):
         return "wrong output"
     if expectation.exact_output is not None and output.splitlines() != expectation.exact_output.splitlines():
