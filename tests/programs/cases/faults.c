@@ -32,6 +32,7 @@
    case: waited_by_shutdown
    stderr?: libgomp: .*(failed|fail)
    case: among_busy_queues
+   stderr?@layer: libgomp: cuda_callback_wrapper error.*
    stderr?: libgomp: wait all failed
 
    case: unwaited_keeps_status
