@@ -55,17 +55,18 @@ def production(bench: Bench) -> Iterator[Row]:
 
 
 def settings(bench: Bench) -> Iterator[Row]:
-    for program, patterns, name, value in [
-        ("acc_costs", "pipeline", "OFFMAP_ASYNC_DOWNLOADS", "on"),
-        ("omp_costs", "teams_loop", "OFFMAP_HEAP", "off"),
-        ("omp_costs", "teams_loop", "OFFMAP_TUNING", "off"),
-        ("omp_loops", "collapse", "OFFMAP_LANES", "off"),
-        ("dot_acc", "dot", "OFFMAP_TUNING", "off"),
-        ("dot_omp", "dot", "OFFMAP_TUNING", "off"),
+    # A loop that is spread over the lanes uses neither the heap nor a team's barriers.
+    for program, patterns, changes in [
+        ("acc_costs", "pipeline", "OFFMAP_ASYNC_DOWNLOADS=on"),
+        ("omp_loops", "collapse", "OFFMAP_LANES=off"),
+        ("omp_costs", "teams_loop", "OFFMAP_LANES=off"),
+        ("omp_costs", "teams_loop", "OFFMAP_LANES=off OFFMAP_HEAP=off"),
+        ("omp_costs", "teams_loop", "OFFMAP_LANES=off OFFMAP_TUNING=off"),
+        ("dot_acc", "dot", "OFFMAP_TUNING=off"),
     ]:
-        stock = bench.plain(program)
-        for pattern, figure in bench.offmap(program, patterns, **{name: value}).items():
-            yield Row(f"{pattern}, {name}={value}", "settings", figure.unit, figure.value, _value(stock, pattern))
+        stock, variables = bench.plain(program), dict(change.split("=") for change in changes.split())
+        for pattern, figure in bench.offmap(program, patterns, **variables).items():
+            yield Row(f"{pattern}, {changes}", "settings", figure.unit, figure.value, _value(stock, pattern))
 
 
 def small(bench: Bench) -> Iterator[Row]:

@@ -15,7 +15,8 @@ int main(void) {
   if (acc_get_device_type() == acc_device_host) return no_device();
 #pragma acc parallel loop copyin(a) async(1)
   for (int i = 0; i < N; i++) a[i] += 1;
-  usleep(200000);
+  /* The cache goes back to the driver within the first second. */
+  usleep(1500000);
   double start = now(), used = cpu_seconds();
   usleep(800000);
   print_result("idle_cpu", 100 * (cpu_seconds() - used) / (now() - start), "%");
