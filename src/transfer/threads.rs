@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::stores::Stores;
@@ -142,7 +142,8 @@ impl Shared {
 
 pub(crate) struct CopyThreads {
     threads: Option<usize>,
-    count: OnceLock<usize>,
+    /// It is 0 until it is first asked for.
+    count: AtomicUsize,
     shared: Arc<Shared>,
 }
 
@@ -150,7 +151,7 @@ impl CopyThreads {
     pub fn new(threads: Option<usize>) -> Self {
         Self {
             threads,
-            count: OnceLock::new(),
+            count: AtomicUsize::new(0),
             shared: Arc::default(),
         }
     }
@@ -195,10 +196,13 @@ impl CopyThreads {
     /// How many threads share a large copy, counting its caller. Helpers inherit the CPU affinity of
     /// the thread that makes the first one, which is also what limits their number.
     pub fn count(&self) -> usize {
-        *self.count.get_or_init(|| {
+        // It takes no lock, because a signal handler may call `exit` here and an exit handler may copy.
+        if self.count.load(Ordering::Relaxed) == 0 {
             let cores = std::thread::available_parallelism().map_or(1, usize::from);
-            self.threads.unwrap_or(DEFAULT_THREADS).min(cores)
-        })
+            let count = self.threads.unwrap_or(DEFAULT_THREADS).clamp(1, cores);
+            self.count.store(count, Ordering::Relaxed);
+        }
+        self.count.load(Ordering::Relaxed)
     }
 
     fn spawn(&self) -> Vec<Thread> {
