@@ -67,13 +67,13 @@ static int open_context(struct device *device) {
 
 bool GOMP_OFFLOAD_init_device(int index) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, prepare_process);
   ENTER;
   struct device *device = &devices[index];
   offmap_stream stream;
   device->index = index;
   device->config = (offmap_config)OFFMAP_INIT(offmap_config);
   if (!driver_succeeded(open_context(device), "open the device")) return false;
-  pthread_once(&once, prepare_process);
   if (offmap_device_adopt_cuda(device->context, NULL, &device->handle) ||
       offmap_device_config(device->handle, &device->config) ||
       offmap_stream_default(device->handle, &stream) ||

@@ -83,10 +83,10 @@ static void install_exit_handler(void) {
 
 bool GOMP_OFFLOAD_init_device(int index) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, install_exit_handler);
   ENTER;
   struct device *device = &devices[index];
   offmap_device handle = 0;
-  pthread_once(&once, install_exit_handler);
   if (!stock.init_device(index)) return false;
   offmap_status status = stock.is_gcn ? gcn_open(device, &handle) : nvptx_open(device, &handle);
   device->config = (offmap_config)OFFMAP_INIT(offmap_config);

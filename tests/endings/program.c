@@ -1,4 +1,5 @@
 /* One run: threads use the device in random ways until the process ends in a random way. */
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
@@ -9,6 +10,7 @@
 #include <unistd.h>
 
 #include "directives.h"
+#include "interrupted.h"
 #include "plan.h"
 
 enum { N = 64 };
@@ -18,8 +20,8 @@ static pthread_t threads[MOST_THREADS];
 static atomic_int started, has_used_device, is_due, is_ending, leave;
 
 /* Once the end has begun, a wait may be cut short and leave its results missing. */
-static void expect(int holds, const char *what) {
-  if (!holds && !is_ending) fprintf(stderr, "wrong result: %s\n", what), _exit(WRONG_RESULT);
+static void expect(int is_true, const char *what) {
+  if (!is_true && !is_ending) fprintf(stderr, "wrong result: %s\n", what), _exit(WRONG_RESULT);
 }
 
 static void last_handler(void) { puts(HANDLER_LINE); }
@@ -28,6 +30,11 @@ static void quit(int signal) {
   (void)signal;
   is_ending = 1;
   exit(plan.status);
+}
+
+static void quit_if_safe(int signal, siginfo_t *unused, void *context) {
+  (void)unused;
+  if (!interrupted_the_c_library(context)) quit(signal);
 }
 
 /* A signal handler that calls exit must not interrupt the loader or fork, whatever the plugin. */
@@ -95,7 +102,7 @@ static void end(void) {
     is_ending = 1;
     return;
   case HANDLED_SIGNAL:
-    pthread_kill(threads[plan.target], SIGUSR1);
+    for (; !is_ending; usleep(100)) pthread_kill(threads[plan.target], SIGUSR1);
     pthread_exit(NULL);
   case FATAL_SIGNAL:
     kill(getpid(), SIGTERM);
@@ -143,7 +150,8 @@ int run_program(struct plan chosen) {
   plan = chosen;
   puts(BUFFERED_LINE);
   atexit(last_handler);
-  signal(SIGUSR1, quit);
+  find_the_c_library();
+  sigaction(SIGUSR1, &(struct sigaction){.sa_sigaction = quit_if_safe, .sa_flags = SA_SIGINFO | SA_RESTART}, NULL);
   block_signal(SIG_BLOCK);
   /* The plugin would otherwise ignore `nowait` in a program that can load libraries. */
   setenv("OFFMAP_NOWAIT", "on", 1);

@@ -135,13 +135,18 @@ impl Plugin {
         Ok(self.slot(index)?.lock().clone().ok_or(Error::Closed)?)
     }
 
-    pub fn start(&'static self, index: c_int) -> Outcome<()> {
+    /// libgomp holds a device's lock while that device starts, and its own exit handler needs the lock.
+    /// So this comes before all else: until it returns, an exit from a signal handler goes unwatched.
+    pub fn install_exit_handler(&'static self) {
         static EXIT_HANDLER: Once = Once::new();
-        let slot = self.slot(index)?;
         EXIT_HANDLER.call_once(|| {
             offmap_exit::install(|status| self.drain_at_exit(status));
             offmap_exit::install_fini(|| self.running().for_each(|device| device.finish_at_exit()));
         });
+    }
+
+    pub fn start(&self, index: c_int) -> Outcome<()> {
+        let slot = self.slot(index)?;
         let mut config = self.config.clone();
         config.name = Some(offmap_protocol::Process::current().device_name(index as usize));
         let context = Context::open(self.kind, index as usize, &self.settings, config);

@@ -74,6 +74,10 @@ pub extern "C" fn GOMP_OFFLOAD_get_num_devices(requires: MaybeUninit<c_uint>) ->
 
 #[unsafe(no_mangle)]
 pub extern "C" fn GOMP_OFFLOAD_init_device(index: c_int) -> bool {
+    let _ = catch_panic(|| {
+        plugin::get().install_exit_handler();
+        Ok(())
+    });
     succeeds(|| plugin::get().start(index))
 }
 
