@@ -108,6 +108,11 @@ pub fn is_in_program() -> bool {
     me().is_some_and(|me| me.depth.load(Relaxed) == 0)
 }
 
+/// Whether this thread is inside one of the plugin's entry points.
+pub fn is_in_plugin() -> bool {
+    me().is_some_and(|me| me.depth.load(Relaxed) > 0)
+}
+
 /// Tells the watchdog that the entry point which the exiting thread is in must end soon after the
 /// deadline.
 pub fn bound_this_call() {

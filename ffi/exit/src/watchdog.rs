@@ -9,8 +9,8 @@
 //!    called from inside libgomp, or this is a forked child.
 //! 4. It waits for a mutex whose owner was stopped at a launch. Or a thread was stopped, the deadline
 //!    has passed, and every thread that could wake it is blocked too.
-//! 5. It waits in libgomp or the plugin, `exit` interrupted the plugin, and one of offmap's own threads
-//!    is blocked on a lock that should be held only for a moment.
+//! 5. It waits in libgomp or the plugin, `exit` interrupted the plugin, and a thread of offmap's or the
+//!    driver's is blocked on a lock that should be held only for a moment.
 //!
 //! Cases 2 to 5 need /proc/PID/syscall. The thread starts with the first device, because an exit
 //! from a signal handler may be unable to start one. It sleeps until it is needed.
@@ -43,8 +43,8 @@ const AFTER_A_SKIP: Duration = Duration::from_millis(40);
 
 /// How many times, a millisecond apart, threads must all look blocked. Fewer could be chance.
 const LOOKS: u32 = 30;
-/// The same for one of offmap's threads on one lock, whose holder may be waiting for a CPU.
-const LOOKS_AT_OWN_THREAD: u32 = 1000;
+/// The same for a thread of offmap's or the driver's on one lock, whose holder may be waiting for a CPU.
+const LOOKS_AT_HELPER: u32 = 1000;
 
 /// The process in which the thread runs.
 static STARTED_IN: AtomicU32 = AtomicU32::new(0);
@@ -91,8 +91,10 @@ fn watch_this_thread() {
     state::WAKEUP.notify();
     let stack = Stack::of_this_thread();
     skip::note_caller(&stack);
-    EXIT_INTERRUPTED_PLUGIN.store(stack.has_plugin, SeqCst);
-    state::LOCK_MAY_BE_LOST.fetch_or(stack.has_libgomp, SeqCst);
+    // The walk of the stack ends early at code that has no unwinding information.
+    let is_in_call = callers::is_in_plugin();
+    EXIT_INTERRUPTED_PLUGIN.store(stack.has_plugin || is_in_call, SeqCst);
+    state::LOCK_MAY_BE_LOST.fetch_or(stack.has_libgomp || is_in_call, SeqCst);
 }
 
 fn run() {
@@ -129,7 +131,7 @@ fn run() {
             && skip::request(exiting, reason, lock.is_some(), all_are_blocked)
         {
             lost_lock = lock.or(lost_lock);
-        } else if has_waited && own_thread_is_stuck() && look() == seen {
+        } else if has_waited && helper_is_stuck() && look() == seen {
             skip::request(exiting, Reason::Unknown, true, || false);
         }
         if has_waited {
@@ -167,12 +169,12 @@ fn other_works_in_plugin(exiting: i32) -> bool {
         && !keeps_holding(LOOKS, || !callers::any_in_plugin(works))
 }
 
-fn own_thread_is_stuck() -> bool {
+fn helper_is_stuck() -> bool {
     let is_stuck = |id| {
         let lock = thread::blocked_on(id).filter(|futex| futex.is_lock);
         lock.is_some()
-            && thread::is_ours(id)
-            && keeps_holding(LOOKS_AT_OWN_THREAD, || thread::blocked_on(id) == lock)
+            && (thread::is_ours(id) || thread::is_the_drivers(id))
+            && keeps_holding(LOOKS_AT_HELPER, || thread::blocked_on(id) == lock)
     };
     EXIT_INTERRUPTED_PLUGIN.load(SeqCst)
         && !BOUNDED_CALL.is_set()
