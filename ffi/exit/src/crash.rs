@@ -13,13 +13,9 @@
 use std::ffi::c_int;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
 
 use crate::stack::{Library, Stack};
 use crate::{callers, glibc, state};
-
-/// How long an exit may take to get from the destructors to our handler.
-const EXIT_SHOWS_WITHIN: Duration = Duration::from_millis(500);
 
 pub struct Crash {
     signal: c_int,
@@ -55,10 +51,7 @@ impl Crash {
 
 extern "C" fn on_crash(signal: c_int) {
     if Stack::of_this_thread().innermost == Some(Library::Libgomp) {
-        let started = Instant::now();
-        while !state::has_begun() && started.elapsed() < EXIT_SHOWS_WITHIN {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        state::wait_for_unseen_exit();
         if state::other_thread_is_exiting() {
             state::LOCK_MAY_BE_LOST.store(true, SeqCst);
             callers::stop();

@@ -48,6 +48,10 @@ fn prepare_once() {
             callers::forget_parents_threads();
         }
         watchdog::in_forked_child();
+        // The parent may have been starting a device, with libgomp's lock and no handler of ours yet.
+        if !state::IS_UNUSED.load(SeqCst) {
+            late_handler::watch_as_main_thread();
+        }
     }
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {

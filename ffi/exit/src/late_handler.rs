@@ -49,10 +49,16 @@ pub fn watch_main_thread() {
         static HAS_ASKED: Cell<bool> = const { Cell::new(false) };
     }
     if !HAS_ASKED.replace(true) && thread::is_main() && !state::is_forked() {
-        let here = (&raw const FUNCTIONS).cast();
-        // SAFETY: the function ignores its argument, and the plugin is never unloaded.
-        unsafe { __cxa_thread_atexit_impl(main_thread_exits, std::ptr::null_mut(), here) };
+        watch_as_main_thread();
     }
+}
+
+/// The same for a thread that is known to be the main one, as the only thread of a forked child is.
+/// glibc frees the loader's lock and the allocator's in a child before it runs any fork handler.
+pub fn watch_as_main_thread() {
+    let here = (&raw const FUNCTIONS).cast();
+    // SAFETY: the function ignores its argument, and the plugin is never unloaded.
+    unsafe { __cxa_thread_atexit_impl(main_thread_exits, std::ptr::null_mut(), here) };
 }
 
 /// `exit` runs the thread's destructors first of all. This one starts the watchdog, which needs the

@@ -31,4 +31,6 @@ pub use handler::{
     catch_up, counted, install, register_again, stop_if_other_thread_is_exiting, watch,
 };
 pub use skip::install_fini;
-pub use state::{has_begun, has_drained, is_forked, must_fail, other_thread_is_exiting};
+pub use state::{
+    has_begun, has_drained, is_forked, must_fail, other_thread_is_exiting, wait_for_unseen_exit,
+};

@@ -13,6 +13,8 @@ use crate::thread;
 
 /// A claim is withdrawn if its thread does not reach our handler within this time.
 const CLAIM_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long an exit may take to get from another library's handler or destructor to our handler.
+const EXIT_SHOWS_WITHIN: Duration = Duration::from_millis(500);
 
 /// The exiting thread, or 0.
 static EXITING: AtomicI32 = AtomicI32::new(0);
@@ -113,6 +115,15 @@ pub fn is_forked() -> bool {
 /// Whether some thread is exiting.
 pub fn has_begun() -> bool {
     EXITING.load(SeqCst) != 0
+}
+
+/// Gives an exit that has not reached our handler a moment to do so. It is for a thread that has met
+/// a failure which such an exit would explain.
+pub fn wait_for_unseen_exit() {
+    let started = Instant::now();
+    while !has_begun() && started.elapsed() < EXIT_SHOWS_WITHIN {
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// Whether the drain at exit is over, with or without work left.

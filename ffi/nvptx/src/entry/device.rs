@@ -5,6 +5,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
+use offmap::Error;
 use offmap_protocol::{Operation, Process};
 
 use super::boundary::{attach, guard, print, succeeds};
@@ -78,7 +79,15 @@ pub extern "C" fn GOMP_OFFLOAD_init_device(index: c_int) -> bool {
         plugin::get().install_exit_handler();
         Ok(())
     });
-    succeeds(|| plugin::get().start(index))
+    succeeds(|| {
+        let outcome = plugin::get().start(index);
+        // No kernel has run yet. The likely cause is an exit that ran the driver's handler while the
+        // driver was starting, before ours was ahead of it.
+        if let Err(Failure::Device(Error::Fault { .. })) = outcome {
+            offmap_exit::wait_for_unseen_exit();
+        }
+        outcome
+    })
 }
 
 #[unsafe(no_mangle)]
