@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use crossbeam_channel::TryRecvError;
 
+use super::thread::LONGEST_SLEEP;
+
 /// Messages come in bursts, so the receiver yields this often before it sleeps.
 const YIELDS: usize = 8;
 
@@ -95,7 +97,7 @@ impl<T> Receiver<T> {
             }
         }
         loop {
-            match self.receive_within(Duration::MAX) {
+            match self.receive_within(LONGEST_SLEEP) {
                 Err(TryRecvError::Empty) => {}
                 result => return result.ok(),
             }

@@ -8,8 +8,13 @@ use std::ffi::{CStr, c_void};
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
+use std::time::Duration;
 
 use crate::error::{Error, Result};
+
+/// How long an idle thread sleeps at a time. Seen from outside, a wait on a condition variable with
+/// no timeout can look like a wait for a lock, which `offmap-exit` takes as a sign of a stuck exit.
+pub(crate) const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
 type Body = Box<dyn FnOnce() + Send>;
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::stores::Stores;
-use crate::sys::thread::Thread;
+use crate::sys::thread::{LONGEST_SLEEP, Thread};
 
 const DEFAULT_THREADS: usize = 8;
 /// The program's thread-local variables are carved from this too.
@@ -134,8 +134,8 @@ impl Shared {
         if is_unchanged() {
             let mut slot = self.lock();
             slot.sleepers += 1;
-            let woken = self.changed.wait_while(slot, |_| is_unchanged());
-            woken.unwrap_or_else(PoisonError::into_inner).sleepers -= 1;
+            let woken = (self.changed).wait_timeout_while(slot, LONGEST_SLEEP, |_| is_unchanged());
+            woken.unwrap_or_else(PoisonError::into_inner).0.sleepers -= 1;
         }
     }
 }

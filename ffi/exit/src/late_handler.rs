@@ -54,7 +54,8 @@ pub fn watch_main_thread() {
 }
 
 /// The same for a thread that is known to be the main one, as the only thread of a forked child is.
-/// glibc frees the loader's lock and the allocator's in a child before it runs any fork handler.
+/// It allocates and takes the loader's lock. glibc frees that lock and its own allocator's in a child
+/// before it runs any fork handler. Another allocator must have done the same.
 pub fn watch_as_main_thread() {
     let here = (&raw const FUNCTIONS).cast();
     // SAFETY: the function ignores its argument, and the plugin is never unloaded.

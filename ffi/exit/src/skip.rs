@@ -115,15 +115,17 @@ fn diagnose(stack: &Stack) -> Option<Reason> {
         Library::Loader => Reason::Unknown,
         Library::Program | Library::System => return None,
     };
+    // Only a handler of the program's starts a parallel region, and it may have left no frame.
+    if library == Library::Libgomp && parallel_level() > LEVEL.load(SeqCst) {
+        return None;
+    }
     // A handler of the program's also waits in these libraries for tasks, threads and kernels that
     // are working. Only a lock of the library's own counts against it.
     let is_stuck = stack.program_frames <= PROGRAM_FRAMES.load(SeqCst)
         || WAITS_FOR_LOCK.load(SeqCst)
             && match library {
                 // `omp_set_lock` and `critical` jump to the function that waits, and leave no frame.
-                Library::Libgomp => {
-                    stack.innermost_frames > 1 && parallel_level() <= LEVEL.load(SeqCst)
-                }
+                Library::Libgomp => stack.innermost_frames > 1,
                 Library::Loader => false,
                 _ => has_skipped() || state::EXIT_INTERRUPTED_PLUGIN.load(SeqCst),
             };

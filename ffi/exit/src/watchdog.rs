@@ -9,8 +9,9 @@
 //!    called from inside libgomp, or this is a forked child.
 //! 4. It waits for a mutex whose owner was stopped at a launch. Or a thread was stopped, the deadline
 //!    has passed, and every thread that could wake it is blocked too.
-//! 5. It waits in libgomp or the plugin, `exit` interrupted the plugin, and a thread of offmap's or the
-//!    driver's is blocked on a lock that should be held only for a moment.
+//! 5. It waits in libgomp or the plugin, `exit` interrupted the plugin, and a helper thread is stuck.
+//!    One of offmap's is stuck if it stays blocked on a lock, since those are held only for a moment. One
+//!    of the driver's is stuck if the exiting thread holds its mutex, or released it without waking it.
 //!
 //! Cases 2 to 5 need /proc/PID/syscall. The thread starts with the first device, because an exit
 //! from a signal handler may be unable to start one. It sleeps until it is needed.
@@ -45,6 +46,9 @@ const AFTER_A_SKIP: Duration = Duration::from_millis(40);
 const LOOKS: u32 = 30;
 /// The same for a thread of offmap's or the driver's on one lock, whose holder may be waiting for a CPU.
 const LOOKS_AT_HELPER: u32 = 1000;
+
+/// The value of a `pthread_mutex_t`'s futex while a thread waits for it.
+const CONTENDED: i32 = 2;
 
 /// The process in which the thread runs.
 static STARTED_IN: AtomicU32 = AtomicU32::new(0);
@@ -131,7 +135,7 @@ fn run() {
             && skip::request(exiting, reason, lock.is_some(), all_are_blocked)
         {
             lost_lock = lock.or(lost_lock);
-        } else if has_waited && helper_is_stuck() && look() == seen {
+        } else if has_waited && helper_is_stuck(exiting) && look() == seen {
             skip::request(exiting, Reason::Unknown, true, || false);
         }
         if has_waited {
@@ -169,12 +173,18 @@ fn other_works_in_plugin(exiting: i32) -> bool {
         && !keeps_holding(LOOKS, || !callers::any_in_plugin(works))
 }
 
-fn helper_is_stuck() -> bool {
+fn helper_is_stuck(exiting: i32) -> bool {
     let is_stuck = |id| {
-        let lock = thread::blocked_on(id).filter(|futex| futex.is_lock);
-        lock.is_some()
-            && (thread::is_ours(id) || thread::is_the_drivers(id))
-            && keeps_holding(LOOKS_AT_HELPER, || thread::blocked_on(id) == lock)
+        let Some(lock) = thread::blocked_on(id).filter(|futex| futex.is_lock) else {
+            return false;
+        };
+        let is_ours = thread::is_ours(id);
+        let is_lost =
+            || is_ours || was_released(lock.address) || mutex_owner(lock.address) == Some(exiting);
+        (is_ours || thread::is_the_drivers(id))
+            && keeps_holding(LOOKS_AT_HELPER, || {
+                thread::blocked_on(id) == Some(lock) && is_lost()
+            })
     };
     EXIT_INTERRUPTED_PLUGIN.load(SeqCst)
         && !BOUNDED_CALL.is_set()
@@ -196,18 +206,28 @@ fn waits_for_stopped_thread(futex: usize) -> bool {
 
 /// The thread that holds the `pthread_mutex_t` at this address, if that is what the futex is.
 fn mutex_owner(futex: usize) -> Option<i32> {
-    // The layout is part of glibc's ABI: the futex, which is 2 while a thread waits, a count, and
-    // the owner. The kernel reads the words, since they may lie past the end of a mapping.
+    // The layout is part of glibc's ABI: the futex, a count, and the owner.
+    let [value, _, owner] = read_words(futex)?;
+    (value == CONTENDED).then_some(owner)
+}
+
+/// Whether a lock that a thread sleeps on no longer shows that any thread waits.
+fn was_released(futex: usize) -> bool {
+    read_words(futex).is_some_and(|[value, ..]| matches!(value, 0 | 1))
+}
+
+/// The kernel reads the words, since they may lie past the end of a mapping.
+fn read_words(address: usize) -> Option<[i32; 3]> {
     let mut words = [0_i32; 3];
     let range = |start: usize| libc::iovec {
         iov_base: start as *mut _,
         iov_len: size_of_val(&words),
     };
-    let (from, mut to) = (range(futex), range(0));
+    let (from, mut to) = (range(address), range(0));
     to.iov_base = words.as_mut_ptr().cast();
     // SAFETY: the kernel writes at most the length of `words`, and checks the other range.
-    unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) };
-    (words[0] == 2).then_some(words[2])
+    let length = unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) };
+    (length > 0).then_some(words)
 }
 
 /// Whether every thread that could wake another waits to be woken itself.

@@ -81,8 +81,8 @@ pub extern "C" fn GOMP_OFFLOAD_init_device(index: c_int) -> bool {
     });
     succeeds(|| {
         let outcome = plugin::get().start(index);
-        // No kernel has run yet. The likely cause is an exit that ran the driver's handler while the
-        // driver was starting, before ours was ahead of it.
+        // A driver that has shut down reports a fault. An exit can run the driver's handler while
+        // the driver is starting, before ours is ahead of it.
         if let Err(Failure::Device(Error::Fault { .. })) = outcome {
             offmap_exit::wait_for_unseen_exit();
         }
