@@ -35,6 +35,26 @@ fn threads_never_hold_more_than_the_limit_together() {
 }
 
 #[test]
+fn the_limit_covers_the_drivers_whole_pages_however_small_the_cache() {
+    for cache_limit in [None, Some(0), Some(2 * MIB)] {
+        let (backend, mut settings) = (Stepped::new(4 * GIB).paged(), limited(100 * MIB, 0));
+        settings.cache_limit = cache_limit;
+        let device = backend.open(settings);
+        while device.alloc(MIB + 4 * KIB).is_ok() {}
+        assert_eq!(backend.counts().bytes, 100 * MIB);
+    }
+}
+
+#[test]
+fn a_map_as_large_as_the_free_memory_figure_does_not_spill() {
+    let device = Device::new(Host::new(GIB), limited(100 * MIB, GIB)).unwrap();
+    device.keep_room(20 * MIB);
+    let map = device.alloc(device.available_memory().unwrap()).unwrap();
+    assert!(map.size > 75 * MIB);
+    assert_eq!(device.stats().spilled_maps, 0);
+}
+
+#[test]
 fn the_free_memory_figure_and_the_refusal_respect_the_limit() {
     let quarter = config(|c| c.memory_limit = Some(MemoryLimit::PartsPerMillion(250_000)));
     let device = Device::new(Host::new(GIB), quarter).unwrap();
@@ -99,6 +119,25 @@ fn resident_maps_never_spill_and_have_the_room_that_was_kept_for_them() {
         "{error}"
     );
     assert_eq!(device.stats().spilled_maps, spilled);
+}
+
+#[test]
+fn a_map_does_not_take_the_kept_room_from_the_cache_either() {
+    for is_reclaimed in [false, true] {
+        let device = Device::new(Host::new(GIB), limited(100 * MIB, GIB)).unwrap();
+        let stream = device.create_stream().unwrap();
+        device.keep_room(20 * MIB);
+        stream.alloc(70 * MIB).unwrap();
+        let stacks = stream.alloc_resident(20 * MIB, "the stacks").unwrap();
+        stream.fill(stacks, 0, 1).unwrap();
+        stream.release(stacks.id).unwrap();
+        if is_reclaimed {
+            device.synchronize().unwrap();
+        }
+        stream.alloc(20 * MIB).unwrap();
+        assert_eq!(device.stats().spilled_maps, 1);
+        stream.alloc_resident(20 * MIB, "the stacks").unwrap();
+    }
 }
 
 /// How many more allocations one kind of memory grants, and how many it has outstanding.

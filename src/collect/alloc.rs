@@ -46,7 +46,10 @@ impl Collector {
     /// Allocates a map that earlier work on this stream alone may still use.
     pub fn alloc_on(&self, timeline: &Arc<Timeline>, request: Request) -> Result<Map> {
         self.streams.check_open()?;
-        (self.allocator.reuse(timeline, request.bytes)).unwrap_or_else(|| {
+        (self
+            .allocator
+            .reuse(timeline, self.device_for(request), request.bytes))
+        .unwrap_or_else(|| {
             (self.allocator).register(self.obtain(request)?, request.bytes, true, Some(timeline))
         })
     }
@@ -55,12 +58,25 @@ impl Collector {
         &self.allocator.pools
     }
 
+    /// The device's pool, with the room that a request which could spill must leave there.
+    fn device_for(&self, request: Request) -> Tier<'_> {
+        let pools = self.pools();
+        Tier {
+            segments: &pools.device,
+            leave: match request.resident_for {
+                None => pools.limits.room_to_leave(request.bytes),
+                Some(_) => 0,
+            },
+            spare: 0,
+        }
+    }
+
     fn obtain(&self, request: Request) -> Result<Block> {
         self.streams.check_open()?;
         let limits = &self.pools().limits;
         let size = pool::block_size(request.bytes);
         let found = match size.filter(|size| *size <= limits.device.max(limits.spill)) {
-            Some(size) => match self.pools().request(size) {
+            Some(size) => match self.pools().request(self.device_for(request), size) {
                 None => self.find_memory(size, request)?,
                 cached => cached,
             },
@@ -73,16 +89,7 @@ impl Collector {
     fn find_memory(&self, size: u64, request: Request) -> Result<Option<Block>> {
         let pools = self.pools();
         let may_spill = request.resident_for.is_none() && pools.limits.spill > 0;
-        let leave = if may_spill {
-            pools.limits.room_to_leave(size)
-        } else {
-            0
-        };
-        let device = Tier {
-            segments: &pools.device,
-            leave,
-            spare: 0,
-        };
+        let device = self.device_for(request);
         let mut found = self.collect_or_grow(device, size, request.may_wait)?;
         if found.is_none() && request.may_wait {
             found = self.wait_for_room(device, size)?;
@@ -123,7 +130,7 @@ impl Collector {
             streams.check_open()?;
             let sweep = self.collect()?;
             if !self.should_grow_anyway(size, &sweep)
-                && let Some(block) = pools.take(&pools.device, size)
+                && let Some(block) = pools.take(device, size)
             {
                 return Ok(Some(block));
             }
@@ -136,7 +143,7 @@ impl Collector {
             }
             if streams.poll_all(awaited.get_or_insert_with(|| streams.tickets_for_all_work()))? {
                 self.collect()?;
-                match pools.take(&pools.device, size) {
+                match pools.take(device, size) {
                     None => break,
                     found => return Ok(found),
                 }
@@ -208,7 +215,7 @@ impl Collector {
         if block.is_some() && tier.segments.source == Source::Device {
             self.callbacks.note_growth(size);
         }
-        Ok(block.or_else(|| self.pools().take_anywhere(tier.segments, size)))
+        Ok(block.or_else(|| self.pools().take_anywhere(tier, size)))
     }
 
     /// Finds a block in a tier that is full. Waits while anything that might help can still complete.
@@ -223,7 +230,7 @@ impl Collector {
                 // This is read before collecting, so that what completes meanwhile is still found.
                 let awaited = self.callbacks.are_outstanding() || segments.pending() > 0;
                 self.collect()?;
-                if let Some(block) = self.pools().take_anywhere(segments, size) {
+                if let Some(block) = self.pools().take_anywhere(tier, size) {
                     return Ok(Some(block));
                 }
                 if self.can_never_fit(tier, size)? {
@@ -289,7 +296,7 @@ impl Collector {
             leave: 0,
             spare: 0,
         };
-        let mut found = pools.take(&pools.spill, size);
+        let mut found = pools.take(host, size);
         if found.is_none() {
             found = self.grow(host, size)?;
         }

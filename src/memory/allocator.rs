@@ -2,7 +2,7 @@
 
 use super::batches::Batches;
 use super::maps::{Map, MapId, SHARDS, Shard, shard_of};
-use super::pools::Pools;
+use super::pools::{Pools, Tier};
 use super::staging::{Chunk, Staging};
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -76,8 +76,8 @@ impl Allocator {
     }
 
     /// Makes a map of a released block that only earlier work on this stream may still use.
-    pub fn reuse(&self, timeline: &Arc<Timeline>, bytes: u64) -> Option<Result<Map>> {
-        let size = pool::block_size(bytes).filter(|_| self.pools.limits.pooling)?;
+    pub fn reuse(&self, timeline: &Arc<Timeline>, device: Tier, bytes: u64) -> Option<Result<Map>> {
+        let size = pool::block_size(bytes).filter(|size| self.pools.may_reuse(device, *size))?;
         let mut shard = self.shard(shard_of(timeline));
         let (block, number) = shard.reuse(timeline, size)?;
         Some(self.insert(shard, block, bytes, true, Some(timeline.ticket(number))))

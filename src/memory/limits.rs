@@ -87,10 +87,12 @@ impl Limits {
     /// The most [excess](crate::pool) that an allocation may bring the pool to. With the next limit it
     /// is under 1% of what is left, so what fits under the bare driver fits on a device that is 1% larger.
     pub fn allowance(&self, live: u64) -> u64 {
-        self.device
-            .min(self.capacity - self.outside())
-            .saturating_sub(live)
-            / 160
+        self.left(live) / 160
+    }
+
+    /// What the pool could hold besides `live` bytes, by the driver's latest figure.
+    pub fn left(&self, live: u64) -> u64 {
+        (self.device.min(self.capacity - self.outside())).saturating_sub(live)
     }
 
     /// The most bytes of released blocks that should wait in shared segments. The bare driver would have
@@ -131,7 +133,11 @@ impl Limits {
         } else {
             Kind::Single
         };
-        let least = (kind, pool::driver_size(size, page));
+        // The driver may use a whole page for a smaller segment, which a memory limit would not see.
+        let least = match kind == Kind::Small && self.device < self.capacity {
+            true => (kind, pool::driver_size(size, page).max(page)),
+            false => (kind, pool::driver_size(size, page)),
+        };
         let small = SMALL.min(self.cache / 2) / ALIGNMENT * ALIGNMENT;
         // Rounding up lets a block that grows a little at each step reuse its segment.
         let rounded = [size + spare, size].map(|size| size.next_multiple_of(SMALL).max(least.1));

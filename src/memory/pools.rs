@@ -70,13 +70,22 @@ impl Pools {
     }
 
     /// The first try of a new request.
-    pub fn request(&self, size: u64) -> Option<Block> {
+    pub fn request(&self, device: Tier, size: u64) -> Option<Block> {
         self.recent.push(size);
-        self.take(&self.device, size)
+        self.take(device, size)
+    }
+
+    /// Whether a block of `size` that the pool already holds may be handed out. It may not if it is
+    /// part of the room that the allocation must leave.
+    pub fn may_reuse(&self, tier: Tier, size: u64) -> bool {
+        let leaves_room =
+            || self.limits.left(tier.segments.live()) >= size.saturating_add(tier.leave);
+        self.limits.pooling && (tier.leave == 0 || leaves_room())
     }
 
     /// Takes a cached block from a segment that is meant for its size.
-    pub fn take(&self, from: &Segments, size: u64) -> Option<Block> {
+    pub fn take(&self, tier: Tier, size: u64) -> Option<Block> {
+        let from = tier.segments;
         let allowance = self.allowance(from);
         let find = |pool: &mut Pool| {
             // A small segment holds one or two such blocks, so a loop that kept to one would ask the
@@ -88,13 +97,14 @@ impl Pools {
                 false => pool.alloc(size, allowance),
             }
         };
-        (self.limits.pooling).then(|| from.take(find))?
+        self.may_reuse(tier, size).then(|| from.take(find))?
     }
 
     /// Takes a cached block from wherever it fits.
-    pub fn take_anywhere(&self, from: &Segments, size: u64) -> Option<Block> {
+    pub fn take_anywhere(&self, tier: Tier, size: u64) -> Option<Block> {
         let anywhere = |pool: &mut Pool| pool.alloc_anywhere(size);
-        (self.take(from, size)).or_else(|| (self.limits.pooling).then(|| from.take(anywhere))?)
+        let take = || tier.segments.take(anywhere);
+        (self.take(tier, size)).or_else(|| self.may_reuse(tier, size).then(take)?)
     }
 
     fn allowance(&self, of: &Segments) -> u64 {
@@ -199,6 +209,7 @@ impl Pools {
             .measure(guarded)?
             .saturating_sub(withheld)
             .min(self.limits.device);
-        Ok(room.saturating_sub(self.device.pinned()) / page * page)
+        let free = room.saturating_sub(self.device.pinned());
+        Ok(free.saturating_sub(self.limits.room_to_leave(free)) / page * page)
     }
 }
