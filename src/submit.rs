@@ -197,6 +197,9 @@ impl<'a> Operation<'a> {
     }
 
     /// Ends the operation, once the driver has its work.
+    ///
+    /// This costs the device no event. So a wait for the ticket may also wait for the operations that
+    /// were submitted before it was first polled, waited for or made into a future.
     pub fn finish(mut self) -> Ticket {
         let number = self.close();
         self.timeline.ticket(number)

@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use offmap::{Buffer, Error, FiniPolicy};
-use support::{MIB, host, lazy_host, stall};
+use support::{MIB, eventually, host, lazy_host, stall};
 
 /// Only turns a hang into a failure.
 const LONG: Duration = Duration::from_secs(60);
@@ -73,18 +73,55 @@ fn a_download_wakes_its_task() {
 
 #[test]
 fn an_older_ticket_does_not_wait_behind_a_newer_one() {
-    let device = host(64 * MIB);
-    let stream = device.create_stream().unwrap();
+    let stream = host(64 * MIB).create_stream().unwrap();
     let first = stall(&stream, &[]);
     let older = stream.ticket();
-    // This records an event, without which only the stream's end would tell of the older ticket.
-    assert!(!device.poll(&older).unwrap());
     let second = stall(&stream, &[]);
     let (newer, older) = (Task::start(stream.ticket()), Task::start(older));
     drop(first);
     older.finish().unwrap();
     drop(second);
     newer.finish().unwrap();
+}
+
+#[test]
+fn the_future_of_an_operation_does_not_wait_for_later_work() {
+    let stream = host(64 * MIB).create_stream().unwrap();
+    let first = stall(&stream, &[]);
+    let future = stream.begin().unwrap().finish().into_future();
+    let _second = stall(&stream, &[]);
+    let task = Task::start(future);
+    drop(first);
+    task.finish().unwrap();
+}
+
+#[test]
+fn a_future_that_starts_during_fini_resolves_while_fini_still_waits() {
+    let device = host(64 * MIB);
+    let [first, second] = [(); 2].map(|()| device.create_stream().unwrap());
+    let (stalled, stalled_longer) = (stall(&first, &[]), stall(&second, &[]));
+    std::thread::scope(|scope| {
+        let fini = scope.spawn(|| device.fini(FiniPolicy::Drain(Some(LONG / 2))));
+        eventually(|| first.begin().is_err());
+        let task = Task::start(first.ticket());
+        drop(stalled);
+        task.finish().unwrap();
+        drop(stalled_longer);
+        assert_eq!(fini.join().unwrap().abandoned_streams, []);
+    });
+}
+
+#[test]
+fn a_future_in_a_callback_that_fini_runs_ends_at_the_deadline() {
+    let device = host(64 * MIB);
+    let [first, second] = [(); 2].map(|()| device.create_stream().unwrap());
+    let (stalled, _for_ever) = (stall(&first, &[]), stall(&second, &[]));
+    let (ticket, (sender, outcome)) = (second.ticket(), channel());
+    let wait = move || _ = sender.send(pollster::block_on(ticket.into_future()));
+    first.defer(wait).unwrap();
+    drop(stalled);
+    std::thread::spawn(move || device.fini(FiniPolicy::Drain(Some(Duration::from_millis(500)))));
+    assert_eq!(outcome.recv_timeout(LONG), Ok(Err(Error::Closed)));
 }
 
 #[test]

@@ -187,7 +187,9 @@ impl<T: Pod> fmt::Debug for Buffer<T> {
     }
 }
 
-/// These borrow the buffer until the operation ends, since only then is the use on record.
+/// These borrow the buffer until the operation ends, since only then is the use on record. The
+/// `unsafe` code that launches the work must also make sure that the operation is finished or
+/// dropped. If it is forgotten, the buffer's later uses are not ordered after the work.
 impl<'a> Operation<'a> {
     /// Names a buffer that the work only [reads](Self::read).
     pub fn input<T: Pod>(&mut self, buffer: &'a Buffer<T>) -> Result<Address<T>> {

@@ -1,10 +1,12 @@
 //! Tickets as futures.
 //!
-//! The collector's thread watches the ticket and wakes the task, so any executor will do.
+//! The collector's thread watches the ticket and wakes the task, so any executor will do. A task
+//! that is polled during fini wakes itself instead, until the deadline.
 
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use super::inner::DeviceInner;
 use crate::error::{Error, Result};
@@ -44,6 +46,7 @@ impl IntoFuture for Ticket {
     type IntoFuture = Completion;
 
     fn into_future(self) -> Completion {
+        self.timeline.want_event();
         let owner = self.timeline.owner.get().and_then(|owner| owner.upgrade());
         Completion {
             device: owner.and_then(|owner| owner.downcast().ok()),
@@ -84,8 +87,14 @@ impl Future for Completion {
         if has_completed(device, ticket)? {
             return Poll::Ready(Ok(()));
         }
-        // Once fini has begun, it is fini that wakes the task.
-        if !is_watched && !device.streams.submissions.is_closed() {
+        // During fini the task may be a callback on fini's own thread, so no one else can wake it.
+        if device.streams.submissions.is_closed() {
+            let deadline = device.streams.deadline.time();
+            if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                return Poll::Ready(Err(Error::Closed));
+            }
+            context.waker().wake_by_ref();
+        } else if !is_watched {
             let wakers = device.wakers.clone();
             let wake = Box::new(move |_| wakers.wake(key));
             match device.collector.worker.notify(ticket.clone(), wake) {

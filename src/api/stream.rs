@@ -165,8 +165,9 @@ impl Stream {
         Operation::begin(self.submitter())
     }
 
-    /// A ticket for all work submitted so far.
+    /// A ticket for all work submitted so far. Later operations do not delay it.
     pub fn ticket(&self) -> Ticket {
+        self.timeline.want_event();
         self.timeline.ticket(self.timeline.ticket_for_all_work())
     }
 

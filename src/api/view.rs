@@ -189,7 +189,8 @@ impl<'a, T: Pod> ViewMut<'a, T> {
 
 /// The first element of a buffer or a view, as a kernel's argument. It has the layout of a pointer.
 ///
-/// It is valid for the work of the [`Operation`] that gave it.
+/// It is valid for the work of the [`Operation`] that gave it, provided that the operation is then
+/// finished or dropped. So a safe function that launches work must own its operation.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
 pub struct Address<T>(DevicePtr, PhantomData<fn() -> T>);
