@@ -39,6 +39,8 @@ FLOORS = {
     "launch_sync": "launch_sync",
     "launch_async": "launch_async",
     "launch_async_4q": "launch_async",
+    "reduction": "launch_with_copies",
+    "target_scalar": "launch_with_copies",
     "pipeline_16m": "duplex_pinned",
     "upload_256m": "upload_pinned",
     "download_256m": "download_pinned",
