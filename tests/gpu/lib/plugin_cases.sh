@@ -9,10 +9,12 @@ stage_plugin_cases() {
 
 # Usage: run_plugin_cases drop-in|example VERSION...
 # Processes share the GPU by time slices, so the cases with seconds of work run apart from the crowd.
-# Those that fill the card run under one release at a time.
+# Those that fill the card run alone. So do those that must shut the driver down silently with a
+# deadline of 0, since on a crowded GPU that takes long enough to count as stuck.
 run_plugin_cases() {
     local plugin=$1 long=('acc_exits/running' 'acc_exits/*minute*' 'acc_exits/copyout_to_dead_frame' 'acc_exits/backlog')
-    local alone=(capacity memory_pressure acc_exits/scratch_outruns_memory)
+    local alone=(capacity memory_pressure acc_exits/scratch_outruns_memory
+        abandon/abandon_with_nothing_active_is_silent libraries/dlclose_waits_for_running_work)
     shift
     command_limit=120
     # Processes start faster with few connections to the GPU.
