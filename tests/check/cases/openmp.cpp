@@ -29,6 +29,15 @@ static void depends_on_one_of_two_sharers() {
   CHECK(b[0] == 2);
 }
 
+// libgomp never frees this region's block, so only the download shows the wait.
+static void region_maps_two_members_and_is_waited_for() {
+  struct { int in[N], out[N]; } both = {};
+#pragma omp target map(to: both.in) map(from: both.out) nowait
+  for (int i = 0; i < N; i++) both.out[i] = both.in[i] + 1;
+#pragma omp taskwait
+  CHECK(both.out[N - 1] == 1);
+}
+
 // Nothing is uploaded to the gap between the region's arguments and its array.
 static void array_is_aligned_far_from_the_arguments() {
   alignas(256) static int large[100 * N];
@@ -144,7 +153,7 @@ static void destructor_forgets_to_unmap() {
   p[0] = q[0] = 1;
 }
 
-CASES(CASE(array_is_aligned_far_from_the_arguments),
+CASES(CASE(array_is_aligned_far_from_the_arguments), CASE(region_maps_two_members_and_is_waited_for),
       CASE(both_only_read), CASE(depends_on_one_of_two_sharers), CASE(threads_take_a_slice_each),
       CASE(both_reduce_into_one_variable), CASE(allocation_is_filled_to_its_last_byte),
       CASE(part_of_a_structure_is_mapped), CASE(update_before_the_taskwait), CASE(region_after_an_unrelated_one),

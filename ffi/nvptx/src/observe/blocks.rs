@@ -25,9 +25,11 @@ pub struct Block {
     /// Host memory that it was copied to or from. libgomp gathers small arrays in a buffer of its
     /// own, so these are only candidates for what is mapped.
     pub host_ranges: Vec<Range<u64>>,
-    /// The `nowait` region whose arguments it holds. libgomp frees it only when the program waits
-    /// for that region.
+    /// The `nowait` region whose arguments it holds. libgomp downloads its results and frees it only
+    /// when the program waits for that region.
     pub nowait: Option<Nowait>,
+    /// This shows the wait too, since libgomp never frees a block with two members of one structure.
+    pub was_downloaded: bool,
 }
 
 pub struct Nowait {

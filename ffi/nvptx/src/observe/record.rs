@@ -214,7 +214,8 @@ impl Record {
 /// The `nowait` regions of `blocks`, which are in order of allocation, by queue.
 fn unwaited_regions(blocks: &[Block]) -> impl Iterator<Item = Unwaited> {
     let mut queues = BTreeMap::<u32, Unwaited>::new();
-    for nowait in blocks.iter().filter_map(|block| block.nowait.as_ref()) {
+    let untouched = blocks.iter().filter(|block| !block.was_downloaded);
+    for nowait in untouched.filter_map(|block| block.nowait.as_ref()) {
         let entry = queues.entry(nowait.queue).or_default();
         (entry.queue, entry.openmp) = (nowait.queue, true);
         entry.kernel = Some(nowait.kernel.to_string());

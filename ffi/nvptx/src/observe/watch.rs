@@ -160,6 +160,7 @@ impl Watch {
         }
         record.profile.counts(row).tally.add(tally);
         if let Some(block) = record.blocks.holding(copy.device) {
+            block.was_downloaded |= is_download;
             if is_upload && call == block.call {
                 block.uploads.add(tally);
             }
