@@ -1041,6 +1041,13 @@ void offmap_exit_watch(void);
 // Blocks: as offmap_exit_watch does.
 void offmap_exit_counted(size_t devices);
 
+// Call it when GOMP_OFFLOAD_init_device is about to fail. The cause may be another thread's exit,
+// which has shut the driver down and has not reached offmap's handler yet. This waits for that, so
+// that libgomp's answer to the failure cannot change the exit status.
+//
+// Blocks: for up to half a second.
+void offmap_exit_start_failed(void);
+
 // Puts the handler of offmap_exit_install ahead of those registered since. Call it once, after the
 // first link. CUDA's driver loads its compiler then, and that compiler's exit handlers would
 // otherwise crash a thread that is linking.

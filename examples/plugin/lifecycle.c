@@ -73,7 +73,10 @@ bool GOMP_OFFLOAD_init_device(int index) {
   offmap_stream stream;
   device->index = index;
   device->config = (offmap_config)OFFMAP_INIT(offmap_config);
-  if (!driver_succeeded(open_context(device), "open the device")) return false;
+  if (!driver_succeeded(open_context(device), "open the device")) {
+    offmap_exit_start_failed();
+    return false;
+  }
   if (offmap_device_adopt_cuda(device->context, NULL, &device->handle) ||
       offmap_device_config(device->handle, &device->config) ||
       offmap_stream_default(device->handle, &stream) ||

@@ -81,10 +81,7 @@ static void install_exit_handler(void) {
   offmap_exit_install_fini(finalise_all, NULL);
 }
 
-bool GOMP_OFFLOAD_init_device(int index) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, install_exit_handler);
-  ENTER;
+static bool start(int index) {
   struct device *device = &devices[index];
   offmap_device handle = 0;
   if (!stock.init_device(index)) return false;
@@ -102,6 +99,15 @@ bool GOMP_OFFLOAD_init_device(int index) {
   device->handle = handle;
   device->open = true;
   return true;
+}
+
+bool GOMP_OFFLOAD_init_device(int index) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, install_exit_handler);
+  ENTER;
+  if (start(index)) return true;
+  offmap_exit_start_failed();
+  return false;
 }
 
 /* This never fails at exit, because libgomp would answer a failure by calling exit again. */

@@ -55,6 +55,16 @@ pub extern "C" fn offmap_exit_counted(devices: usize) {
     run(|| offmap_exit::counted(devices));
 }
 
+/// Call it when GOMP_OFFLOAD_init_device is about to fail. The cause may be another thread's exit,
+/// which has shut the driver down and has not reached offmap's handler yet. This waits for that, so
+/// that libgomp's answer to the failure cannot change the exit status.
+///
+/// Blocks: for up to half a second.
+#[unsafe(no_mangle)]
+pub extern "C" fn offmap_exit_start_failed() {
+    run(offmap_exit::wait_for_unseen_exit);
+}
+
 /// Puts the handler of offmap_exit_install ahead of those registered since. Call it once, after the
 /// first link. CUDA's driver loads its compiler then, and that compiler's exit handlers would
 /// otherwise crash a thread that is linking.

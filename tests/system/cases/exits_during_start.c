@@ -11,7 +11,7 @@
    case: child_is_forked_before_the_handler_is_registered
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
    case: driver_shuts_down_before_the_exit_is_seen
-   except: layer
+   stderr*@layer: libgomp: .*
    stderr?: libgomp: Cannot map target functions or variables.*
    most-repeats: 1
 */
