@@ -29,8 +29,6 @@ type Drain = Box<dyn FnOnce(c_int) + Send>;
 
 static DRAINS: Mutex<Vec<Drain>> = Mutex::new(Vec::new());
 static INSTALLED: AtomicBool = AtomicBool::new(false);
-/// Set a moment after `INSTALLED`, once the first handler is in the C library's list.
-static IS_AHEAD_OF_LIBGOMP: AtomicBool = AtomicBool::new(false);
 
 /// Registers a handler twice. Before glibc 2.41, a second thread in `exit` runs the next handler in
 /// the list, and the second copy stops that thread. If the exit has already run its last handler,
@@ -50,8 +48,8 @@ fn prepare_once() {
             callers::forget_parents_threads();
         }
         watchdog::in_forked_child();
-        // The parent may have been starting a device, with libgomp's lock and no handler of ours yet.
-        if !state::IS_UNUSED.load(SeqCst) && !IS_AHEAD_OF_LIBGOMP.load(SeqCst) {
+        // A handler that runs ahead of ours may need a lock that another thread of the parent held.
+        if !state::IS_UNUSED.load(SeqCst) {
             late_handler::watch_as_main_thread();
         }
     }
@@ -120,7 +118,6 @@ pub fn install(drain: impl FnOnce(c_int) + Send + 'static) {
     (DRAINS.lock().unwrap_or_else(PoisonError::into_inner)).push(Box::new(drain));
     if !INSTALLED.swap(true, SeqCst) {
         register(before_libgomp);
-        IS_AHEAD_OF_LIBGOMP.store(true, SeqCst);
         watchdog::start();
         if !state::has_begun() {
             crash::ABORT.release();

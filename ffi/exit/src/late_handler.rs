@@ -17,7 +17,6 @@ use crate::{state, thread, watchdog};
 
 /// The C library's and libgomp's own functions. The program may define others with these names.
 struct Functions {
-    exit: usize,
     dlclose: usize,
     acc_shutdown: usize,
 }
@@ -27,12 +26,11 @@ static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
 /// It takes the loader's lock, so libgomp must hold none of its own.
 pub fn watch() {
     let find = |library, name| glibc::find(library, name).map_or(1, |address| address as usize);
-    let exit = find(c"libc.so.6", c"exit");
+    stack::find_exit();
     // It was in libdl before glibc 2.34.
     let dlclose = find(c"libc.so.6", c"dlclose").max(find(c"libdl.so.2", c"dlclose"));
     let acc_shutdown = find(c"libgomp.so.1", c"acc_shutdown");
     FUNCTIONS.get_or_init(|| Functions {
-        exit,
         dlclose,
         acc_shutdown,
     });
@@ -54,9 +52,17 @@ pub fn watch_main_thread() {
 }
 
 /// The same for a thread that is known to be the main one, as the only thread of a forked child is.
-/// It allocates and takes the loader's lock. glibc frees that lock and its own allocator's in a child
-/// before it runs any fork handler. Another allocator must have done the same.
+///
+/// Unless the thread is watched already, it allocates and takes the loader's lock. glibc frees that lock
+/// and its own allocator's in a child before it runs any fork handler. Another allocator must have done
+/// the same.
 pub fn watch_as_main_thread() {
+    thread_local! {
+        static IS_WATCHED: Cell<bool> = const { Cell::new(false) };
+    }
+    if IS_WATCHED.replace(true) {
+        return;
+    }
     let here = (&raw const FUNCTIONS).cast();
     // SAFETY: the function ignores its argument, and the plugin is never unloaded.
     unsafe { __cxa_thread_atexit_impl(main_thread_exits, std::ptr::null_mut(), here) };
@@ -86,7 +92,7 @@ pub fn is_in_teardown() -> bool {
             in_dlclose |= function == known.dlclose;
             // A handler that ends with `acc_shutdown` may have left no frame of its own.
             in_program |= library == Library::Program || function == known.acc_shutdown;
-            in_exit = function == known.exit;
+            in_exit = stack::is_exit(function);
         }
     });
     in_exit && !in_dlclose && (in_loader || !in_program)

@@ -33,6 +33,17 @@ pub enum Reason {
     OnStoppedThread,
 }
 
+/// What the watchdog has seen of the exiting thread's wait.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    /// It waits for a lock, or for a thread that does.
+    pub is_for_lock: bool,
+    /// Every thread that could wake it is blocked too.
+    pub is_deadlock: bool,
+    /// The only sign is that a helper thread waits for a lock, which a call in progress could hold.
+    pub helper_needs_lock: bool,
+}
+
 /// The line for each [`Reason`].
 const LINES: [&str; 4] = [
     "offmap: exit is stuck on a lock that will never be released; skipping what waits for it\n",
@@ -45,8 +56,10 @@ const NO_REQUEST: u8 = u8::MAX;
 
 /// The reason of the signal that is on its way.
 static REQUEST: AtomicU8 = AtomicU8::new(NO_REQUEST);
-/// Whether the thread was waiting for a lock, or for a thread that does, when that signal was sent.
+/// The [`Wait`] for which that signal was sent.
 static WAITS_FOR_LOCK: AtomicBool = AtomicBool::new(false);
+static IS_DEADLOCK: AtomicBool = AtomicBool::new(false);
+static HELPER_NEEDS_LOCK: AtomicBool = AtomicBool::new(false);
 static STATUS: AtomicI32 = AtomicI32::new(0);
 static SKIPS: AtomicUsize = AtomicUsize::new(0);
 /// The program's frames and its nesting of parallel regions, outside the latest call of `exit`.
@@ -108,28 +121,28 @@ pub fn has_skipped() -> bool {
 
 /// Decides whether a thread that has been blocked for a while, with this stack, is stuck.
 fn diagnose(stack: &Stack) -> Option<Reason> {
-    let library = stack.innermost?;
-    let reason = match library {
-        Library::Libgomp => Reason::InLibgomp,
-        Library::Plugin | Library::Driver => Reason::InPluginOrDriver,
-        Library::Loader => Reason::Unknown,
-        Library::Program | Library::System => return None,
-    };
-    // Only a handler of the program's starts a parallel region, and it may have left no frame.
-    if library == Library::Libgomp && parallel_level() > LEVEL.load(SeqCst) {
-        return None;
-    }
+    // A handler that ends with a call leaves no frame, so the innermost may be the caller of `exit`.
+    let library = stack.innermost.filter(|_| !stack.is_directly_in_exit)?;
+    let (is_for_lock, is_deadlock) = (WAITS_FOR_LOCK.load(SeqCst), IS_DEADLOCK.load(SeqCst));
     // A handler of the program's also waits in these libraries for tasks, threads and kernels that
     // are working. Only a lock of the library's own counts against it.
-    let is_stuck = stack.program_frames <= PROGRAM_FRAMES.load(SeqCst)
-        || WAITS_FOR_LOCK.load(SeqCst)
-            && match library {
-                // `omp_set_lock` and `critical` jump to the function that waits, and leave no frame.
-                Library::Libgomp => stack.innermost_frames > 1,
-                Library::Loader => false,
-                _ => has_skipped() || state::EXIT_INTERRUPTED_PLUGIN.load(SeqCst),
-            };
-    is_stuck.then_some(reason)
+    let may_be_librarys = stack.program_frames <= PROGRAM_FRAMES.load(SeqCst);
+    match library {
+        Library::Libgomp => {
+            // `omp_set_lock` and `critical` jump to the function that waits, and leave no frame.
+            let is_own_lock = is_for_lock && (may_be_librarys || stack.innermost_frames > 1);
+            // In a handler's parallel region, another of its threads may hold the lock.
+            let is_lost = is_own_lock && parallel_level() <= LEVEL.load(SeqCst);
+            (is_lost || is_deadlock).then_some(Reason::InLibgomp)
+        }
+        Library::Driver if HELPER_NEEDS_LOCK.load(SeqCst) => None,
+        Library::Plugin | Library::Driver => {
+            let may_be_lost = has_skipped() || state::EXIT_INTERRUPTED_PLUGIN.load(SeqCst);
+            (may_be_librarys || is_for_lock && may_be_lost).then_some(Reason::InPluginOrDriver)
+        }
+        Library::Loader => may_be_librarys.then_some(Reason::Unknown),
+        Library::Program | Library::System => None,
+    }
 }
 
 fn explain(reason: u8) {
@@ -212,14 +225,11 @@ fn flush_fortran() {
 ///
 /// If the thread cannot even handle the signal, the process ends here. But a handler that has blocked
 /// the signal may merely be slow, so with [`Reason::Unknown`] that takes `is_deadlock`.
-pub fn request(
-    exiting: i32,
-    reason: Reason,
-    waits_for_lock: bool,
-    is_deadlock: impl Fn() -> bool,
-) -> bool {
+pub fn request(exiting: i32, reason: Reason, wait: Wait, is_deadlock: impl Fn() -> bool) -> bool {
     let skips = SKIPS.load(SeqCst);
-    WAITS_FOR_LOCK.store(waits_for_lock, SeqCst);
+    WAITS_FOR_LOCK.store(wait.is_for_lock, SeqCst);
+    IS_DEADLOCK.store(wait.is_deadlock, SeqCst);
+    HELPER_NEEDS_LOCK.store(wait.helper_needs_lock, SeqCst);
     REQUEST.store(reason as u8, SeqCst);
     glibc::handle(SIGNAL, on_signal);
     thread::signal(exiting, SIGNAL);

@@ -4,6 +4,9 @@
 //! `dlclose` holds while it waits for the device.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::sync::OnceLock;
+
+use crate::glibc;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Library {
@@ -33,6 +36,20 @@ const NAMES: [(&str, Library); 12] = [
     ("libamdhip64.so", Library::Driver),
     ("libhsa-runtime", Library::Driver),
 ];
+
+/// The C library's own `exit`. The program may define another function with that name.
+static EXIT: OnceLock<usize> = OnceLock::new();
+
+/// Prepares for [`is_exit`]. It takes the loader's lock.
+pub fn find_exit() {
+    if let Some(exit) = glibc::find(c"libc.so.6", c"exit") {
+        EXIT.get_or_init(|| exit as usize);
+    }
+}
+
+pub fn is_exit(function: usize) -> bool {
+    EXIT.get() == Some(&function)
+}
 
 pub fn library_at(address: usize) -> Library {
     type Search = (u64, Library);
@@ -104,6 +121,8 @@ pub fn for_each_function(mut action: &mut dyn FnMut(usize, bool)) {
 pub struct Stack {
     /// The innermost caller of the C library.
     pub innermost: Option<Library>,
+    /// Only the C library's frames lie inside the innermost call of `exit`.
+    pub is_directly_in_exit: bool,
     /// How many frames that library has before the next library's.
     pub innermost_frames: usize,
     pub program_frames: usize,
@@ -118,6 +137,7 @@ impl Stack {
             let library = library_at(function);
             // On aarch64 a signal handler has no caller in the C library.
             is_outside |= was_interrupted || library == Library::System;
+            stack.is_directly_in_exit |= is_exit(function) && stack.innermost.is_none();
             if is_outside && library != Library::System {
                 is_innermost &= *stack.innermost.get_or_insert(library) == library;
                 stack.innermost_frames += usize::from(is_innermost);

@@ -93,8 +93,9 @@ pub struct Futex {
     pub is_lock: bool,
 }
 
-/// The futex that the thread waits on, if only another thread of this process can end that wait.
-pub fn blocked_on(thread: i32) -> Option<Futex> {
+/// The futex that the thread waits on, if no other process can wake it, and the address of the wait's
+/// timeout or 0.
+fn waits_on(thread: i32) -> Option<(Futex, usize)> {
     read(thread, "syscall", |text| {
         let mut fields = text.split(' ');
         let is_futex = fields.next()?.parse() == Ok(libc::SYS_futex);
@@ -106,8 +107,42 @@ pub fn blocked_on(thread: i32) -> Option<Futex> {
         let is_private = operation as i32 & libc::FUTEX_PRIVATE_FLAG != 0;
         let is_local = is_futex && (is_private || exists(value as i32));
         let is_lock = is_private && matches!(value as i32, -1 | 2);
-        (is_local && timeout == 0).then_some(Futex { address, is_lock })
+        is_local.then_some((Futex { address, is_lock }, timeout))
     })
+}
+
+/// The futex that the thread waits on, if only another thread of this process can end that wait.
+pub fn blocked_on(thread: i32) -> Option<Futex> {
+    waits_on(thread).and_then(|(futex, timeout)| (timeout == 0).then_some(futex))
+}
+
+/// Whether this is a thread of offmap's that has no work. Such a thread sleeps for a day at a time,
+/// so that it does not look as if it waited for a lock.
+pub fn is_idle_helper(thread: i32) -> bool {
+    const HOUR: libc::time_t = 60 * 60;
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: the call writes one `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    // Rust gives a futex the time on that clock at which to wake, with the seconds first.
+    let wakes_at = waits_on(thread).and_then(|(_, timeout)| read_bytes(timeout));
+    is_ours(thread)
+        && wakes_at.is_some_and(|at| libc::time_t::from_ne_bytes(at) > now.tv_sec + HOUR)
+}
+
+/// Reads what another thread waits on. The kernel does it, since the memory may have been unmapped.
+pub fn read_bytes<const N: usize>(address: usize) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    let range = |iov_base| libc::iovec {
+        iov_base,
+        iov_len: N,
+    };
+    let (from, to) = (range(address as *mut _), range(bytes.as_mut_ptr().cast()));
+    // SAFETY: the kernel writes at most the length of `bytes`, and checks the other range.
+    let length = unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) };
+    (length == N as isize).then_some(bytes)
 }
 
 /// Ends the calling thread without unwinding and without running a destructor. It can be joined.

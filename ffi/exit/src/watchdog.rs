@@ -20,7 +20,7 @@ use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use crate::skip::{self, Reason};
+use crate::skip::{self, Reason, Wait};
 use crate::stack::Stack;
 use crate::state::{self, BOUNDED_CALL, DEADLINE, EXIT_INTERRUPTED_PLUGIN};
 use crate::thread::{self, Futex};
@@ -131,12 +131,20 @@ fn run() {
         let has_waited = seen != (None, None) && since.elapsed() >= limit(BLOCKED_FOR);
         let blocked = blocked.filter(|_| has_waited || blocked == lost_lock);
         let lock = blocked.filter(|futex| futex.is_lock);
+        let wait = || Wait {
+            is_for_lock: lock.is_some(),
+            is_deadlock: has_waited && all_are_blocked(),
+            helper_needs_lock: false,
+        };
         if let Some(reason) = examine(exiting, blocked)
-            && skip::request(exiting, reason, lock.is_some(), all_are_blocked)
+            && skip::request(exiting, reason, wait(), all_are_blocked)
         {
             lost_lock = lock.or(lost_lock);
-        } else if has_waited && helper_is_stuck(exiting) && look() == seen {
-            skip::request(exiting, Reason::Unknown, true, || false);
+        } else if has_waited
+            && let Some(wait) = wait_for_stuck_helper(exiting)
+            && look() == seen
+        {
+            skip::request(exiting, Reason::Unknown, wait, || false);
         }
         if has_waited {
             since = Instant::now();
@@ -173,22 +181,27 @@ fn other_works_in_plugin(exiting: i32) -> bool {
         && !keeps_holding(LOOKS, || !callers::any_in_plugin(works))
 }
 
-fn helper_is_stuck(exiting: i32) -> bool {
-    let is_stuck = |id| {
-        let Some(lock) = thread::blocked_on(id).filter(|futex| futex.is_lock) else {
-            return false;
-        };
+/// Applies the fifth case.
+fn wait_for_stuck_helper(exiting: i32) -> Option<Wait> {
+    let wait_for = |id| {
+        let lock = thread::blocked_on(id).filter(|futex| futex.is_lock)?;
         let is_ours = thread::is_ours(id);
         let is_lost =
             || is_ours || was_released(lock.address) || mutex_owner(lock.address) == Some(exiting);
-        (is_ours || thread::is_the_drivers(id))
+        let is_stuck = (is_ours || thread::is_the_drivers(id))
             && keeps_holding(LOOKS_AT_HELPER, || {
                 thread::blocked_on(id) == Some(lock) && is_lost()
-            })
+            });
+        is_stuck.then(|| Wait {
+            is_for_lock: true,
+            is_deadlock: false,
+            helper_needs_lock: !was_released(lock.address),
+        })
     };
-    EXIT_INTERRUPTED_PLUGIN.load(SeqCst)
-        && !BOUNDED_CALL.is_set()
-        && thread::all().is_some_and(|threads| threads.into_iter().any(is_stuck))
+    if !EXIT_INTERRUPTED_PLUGIN.load(SeqCst) || BOUNDED_CALL.is_set() {
+        return None;
+    }
+    thread::all()?.into_iter().find_map(wait_for)
 }
 
 fn keeps_holding(looks: u32, condition: impl Fn() -> bool) -> bool {
@@ -207,27 +220,16 @@ fn waits_for_stopped_thread(futex: usize) -> bool {
 /// The thread that holds the `pthread_mutex_t` at this address, if that is what the futex is.
 fn mutex_owner(futex: usize) -> Option<i32> {
     // The layout is part of glibc's ABI: the futex, a count, and the owner.
-    let [value, _, owner] = read_words(futex)?;
-    (value == CONTENDED).then_some(owner)
+    read_word(futex + 8).filter(|_| read_word(futex) == Some(CONTENDED))
 }
 
 /// Whether a lock that a thread sleeps on no longer shows that any thread waits.
 fn was_released(futex: usize) -> bool {
-    read_words(futex).is_some_and(|[value, ..]| matches!(value, 0 | 1))
+    matches!(read_word(futex), Some(0 | 1))
 }
 
-/// The kernel reads the words, since they may lie past the end of a mapping.
-fn read_words(address: usize) -> Option<[i32; 3]> {
-    let mut words = [0_i32; 3];
-    let range = |start: usize| libc::iovec {
-        iov_base: start as *mut _,
-        iov_len: size_of_val(&words),
-    };
-    let (from, mut to) = (range(address), range(0));
-    to.iov_base = words.as_mut_ptr().cast();
-    // SAFETY: the kernel writes at most the length of `words`, and checks the other range.
-    let length = unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) };
-    (length > 0).then_some(words)
+fn read_word(address: usize) -> Option<i32> {
+    thread::read_bytes(address).map(i32::from_ne_bytes)
 }
 
 /// Whether every thread that could wake another waits to be woken itself.
@@ -235,6 +237,7 @@ fn all_are_blocked() -> bool {
     let cannot_wake = |id: i32| {
         thread::blocked_on(id).is_some()
             || thread::is_named(id, NAME)
+            || thread::is_idle_helper(id)
             || thread::has_ended(id)
             || thread::is_the_drivers(id)
             || callers::any_stopped(|stopped| stopped == id)

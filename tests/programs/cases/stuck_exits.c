@@ -60,6 +60,14 @@
    stderr: offmap: an exit handler waits for a thread that was ended at a launch.*
    case: handler_waits_for_the_result_of_a_stopped_thread
    stderr: offmap: an exit handler waits for a thread that was ended at a launch.*
+   case: handler_waits_for_a_stopped_thread_beside_idle_ones
+   stderr: offmap: an exit handler waits for a thread that was ended at a launch.*
+   case: parallel_region_of_a_handler_needs_the_lost_lock
+   except: example
+   stderr: offmap: exit is stuck on a lock that libgomp will never release.*
+   case: child_of_a_worker_needs_the_lost_lock
+   except: example
+   stderr: offmap: exit is stuck on a lock that libgomp will never release.*
    case: handler_after_the_drain_has_another_thread_launch
    case: thread_enters_libgomp_after_fini
    case: thread_maps_data_after_fini
@@ -262,14 +270,43 @@ static void await_child(int wanted) {
   close(STDOUT_FILENO);
 }
 
-static void child_is_forked_under_libgomps_lock(void) {
-  begin(NULL, NULL);
+static void *fork_under_device_lock(void *unused) {
+  take_device_lock();
   pthread_t holder = start_thread(hold_device_lock, 0);
   sem_wait(&request);
   if (fork() == 0) quit(0);
   await_child(7);
   sem_post(&answer);
   pthread_join(holder, NULL);
+  return unused;
+}
+
+static void child_is_forked_under_libgomps_lock(void) {
+  begin(NULL, NULL);
+  fork_under_device_lock(NULL);
+}
+
+/* The handler runs before any of offmap's, and the forking thread is not the main one. */
+static void child_of_a_worker_needs_the_lost_lock(void) {
+  begin(NULL, NULL);
+  atexit(take_device_lock);
+  pthread_join(start_thread(fork_under_device_lock, 0), NULL);
+}
+
+/* GCC cannot offload both models in one program, so this is what it makes of `#pragma omp parallel`. */
+void GOMP_parallel(void (*body)(void *), void *data, unsigned threads, unsigned flags);
+
+static void take_device_lock_in_a_team(void *unused) {
+  (void)unused;
+  take_device_lock();
+}
+
+static void take_device_lock_in_parallel(void) { GOMP_parallel(take_device_lock_in_a_team, NULL, 2, 0); }
+
+static void parallel_region_of_a_handler_needs_the_lost_lock(void) {
+  begin(NULL, NULL);
+  atexit(take_device_lock_in_parallel);
+  under_device_lock(quit);
 }
 
 static void *launch_under_lock(void *unused) {
@@ -299,6 +336,14 @@ static void handler_needs_the_lock_of_a_stopped_thread(void) {
 }
 
 static void handler_waits_for_the_result_of_a_stopped_thread(void) { exit_while_a_thread_launches(await_answer); }
+
+/* This handler runs before fini, while offmap's own threads are still there. */
+static void handler_waits_for_a_stopped_thread_beside_idle_ones(void) {
+  begin(NULL, await_answer);
+  start_thread(launch_under_lock, 0);
+  sem_wait(&request);
+  usleep(BRIEF * 1000);
+}
 
 static void *launch_on_request(void *unused) {
   sem_wait(&request);
@@ -414,7 +459,8 @@ static void child_of_another_thread_starts_the_device(void) {
 CASES(CASE(exit_under_libgomps_device_lock), CASE(signal_handler_exits_during_a_wait),
       CASE(signal_handler_exits_during_a_region), CASE(slow_handlers_outlast_a_stuck_exit),
       CASE(child_is_forked_under_libgomps_lock), CASE(handler_needs_the_lock_of_a_stopped_thread),
-      CASE(handler_waits_for_the_result_of_a_stopped_thread),
+      CASE(handler_waits_for_the_result_of_a_stopped_thread), CASE(child_of_a_worker_needs_the_lost_lock),
+      CASE(handler_waits_for_a_stopped_thread_beside_idle_ones), CASE(parallel_region_of_a_handler_needs_the_lost_lock),
       CASE(handler_after_the_drain_has_another_thread_launch), CASE(thread_enters_libgomp_after_fini),
       CASE(thread_maps_data_after_fini), CASE(main_thread_ends_first), CASE(main_thread_ends_last),
       CASE(slow_handler_has_blocked_all_signals), CASE(first_handler_needs_the_lost_lock),

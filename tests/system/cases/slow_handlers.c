@@ -9,12 +9,22 @@
    case: handler_is_one_parallel_region
    case: handler_waits_beside_idle_threads
    stderr?: offmap: exit is stuck .*
+   case: handler_ends_by_joining_a_thread
+   status: 1
+   stderr: libgomp: .*
+   stderr*: offmap: (?!exit is stuck).*
+   case: handler_ends_by_waiting_for_its_team
+   case: handler_is_slow_in_the_driver
+   only: double
+   stderr?: offmap: exit is stuck .*
 */
 #include <omp.h>
+#include <semaphore.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/time.h>
 #include <sys/wait.h>
-#include "case.h"
+#include "controls.h"
 
 static int *cell;
 
@@ -71,4 +81,75 @@ static void handler_waits_beside_idle_threads(void) {
   for (;;) store_later(cell, 1, 2 * SHORT, acc_async_sync);
 }
 
-CASES(CASE(handler_is_one_parallel_region), CASE(handler_waits_beside_idle_threads))
+static sem_t may_write;
+static pthread_t writer;
+
+static void *write_checkpoint(void *unused) {
+  sem_wait(&may_write);
+  usleep(900 * 1000);
+  puts("the handler finished");
+  return unused;
+}
+
+/* The last call becomes a jump, so the nearest frame outside the C library is that of libgomp's call of `exit`. */
+static void join_the_writer(void) {
+  sem_post(&may_write);
+  pthread_join(writer, NULL);
+}
+
+static void handler_ends_by_joining_a_thread(void) {
+  static int absent;
+  begin();
+  sem_init(&may_write, 0, 0);
+  writer = start_thread(write_checkpoint, 0);
+  atexit(join_the_writer);
+  acc_update_device(&absent, sizeof absent);
+}
+
+void GOMP_barrier(void);
+
+/* This too becomes a jump. */
+static void meet_the_team(void) { GOMP_barrier(); }
+
+static void exit_or_write(void *unused) {
+  if (omp_get_thread_num() == 0) exit(7);
+  write_part(unused);
+  GOMP_barrier();
+}
+
+static void handler_ends_by_waiting_for_its_team(void) {
+  begin();
+  atexit(meet_the_team);
+  GOMP_parallel(exit_or_write, NULL, 2, 0);
+}
+
+static pthread_mutex_t drivers_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void *act_as_the_drivers_thread(void *unused) {
+  prctl(PR_SET_NAME, "cuda-EvtHandlr");
+  pthread_mutex_lock(&drivers_lock);
+  pthread_mutex_unlock(&drivers_lock);
+  return unused;
+}
+
+/* The launch takes 3 s inside the driver, under a lock that a thread of the driver's waits for. The hook is the
+   C library's own function, so that the stack has no frame of the program's above the driver's. */
+static void launch_slowly(void) {
+  pthread_mutex_lock(&drivers_lock);
+  start_thread(act_as_the_drivers_thread, 0);
+  DOUBLE(on_launch)((void (*)(void *, int, const char *))(void (*)(void))usleep, (void *)3000000);
+  store_later(cell, 9, 0, acc_async_sync);
+  pthread_mutex_unlock(&drivers_lock);
+  puts("the handler finished");
+}
+
+static void handler_is_slow_in_the_driver(void) {
+  begin();
+  atexit(launch_slowly);
+  signal(SIGALRM, quit);
+  setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = SHORT / 2 * 1000}, NULL);
+  for (;;) store_later(cell, 1, 2 * SHORT, acc_async_sync);
+}
+
+CASES(CASE(handler_is_one_parallel_region), CASE(handler_waits_beside_idle_threads), CASE(handler_ends_by_joining_a_thread),
+      CASE(handler_ends_by_waiting_for_its_team), CASE(handler_is_slow_in_the_driver))
