@@ -59,7 +59,14 @@ pub fn exit_if_ended() -> bool {
         unsafe { libc::exit(0) }
     };
     // A thread may start another and end while they are listed, so the list is read twice.
-    let threads = || thread::all().filter(|threads| threads.iter().copied().all(is_over));
+    let threads = || {
+        let mut threads = Vec::new();
+        let are_over = thread::all(|id| {
+            threads.push(id);
+            is_over(id)
+        });
+        are_over.then_some(threads)
+    };
     thread::has_ended(std::process::id() as i32)
         && threads().is_some_and(|first| threads() == Some(first))
         && offmap::spawn_thread(c"offmap-exit", STACK_BYTES, exit).is_ok()

@@ -122,7 +122,10 @@ pub fn has_skipped() -> bool {
 /// Decides whether a thread that has been blocked for a while, with this stack, is stuck.
 fn diagnose(stack: &Stack) -> Option<Reason> {
     // A handler that ends with a call leaves no frame, so the innermost may be the caller of `exit`.
-    let library = stack.innermost.filter(|_| !stack.is_directly_in_exit)?;
+    let library = match stack.is_directly_in_exit {
+        true => Library::Program,
+        false => stack.innermost?,
+    };
     let (is_for_lock, is_deadlock) = (WAITS_FOR_LOCK.load(SeqCst), IS_DEADLOCK.load(SeqCst));
     // A handler of the program's also waits in these libraries for tasks, threads and kernels that
     // are working. Only a lock of the library's own counts against it.
@@ -141,7 +144,7 @@ fn diagnose(stack: &Stack) -> Option<Reason> {
             (may_be_librarys || is_for_lock && may_be_lost).then_some(Reason::InPluginOrDriver)
         }
         Library::Loader => may_be_librarys.then_some(Reason::Unknown),
-        Library::Program | Library::System => None,
+        Library::Program | Library::System => is_deadlock.then_some(Reason::Unknown),
     }
 }
 

@@ -1,11 +1,14 @@
 //! What Linux says about the threads of this process.
 //!
-//! Only [`all`] allocates memory, because an exit from a signal handler may hold the allocator's lock.
+//! Nothing here allocates memory, because an exit from a signal handler may hold the allocator's lock.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::{Read, Write};
+use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+
+use rustix::fs::RawDir;
 
 /// The kernel's number for the calling thread.
 pub fn id() -> i32 {
@@ -27,11 +30,26 @@ pub fn exists(thread: i32) -> bool {
     signal(thread, 0)
 }
 
-/// Every thread of the process, or `None` if there is no /proc.
-pub fn all() -> Option<Vec<i32>> {
-    let number = |entry: std::fs::DirEntry| entry.file_name().to_str()?.parse().ok();
-    let entries = std::fs::read_dir("/proc/self/task").ok()?;
-    Some(entries.flatten().filter_map(number).collect())
+/// Whether every thread of the process passes the test, which sees them in turn until one fails. It is
+/// false if there is no /proc.
+pub fn all(mut test: impl FnMut(i32) -> bool) -> bool {
+    let Ok(folder) = File::open("/proc/self/task") else {
+        return false;
+    };
+    let mut buffer = [MaybeUninit::uninit(); 2048];
+    let mut entries = RawDir::new(folder, &mut buffer);
+    while let Some(entry) = entries.next() {
+        let Ok(entry) = entry else { return false };
+        let number = entry
+            .file_name()
+            .to_str()
+            .ok()
+            .and_then(|it| it.parse().ok());
+        if !number.is_none_or(&mut test) {
+            return false;
+        }
+    }
+    true
 }
 
 /// Parses the start of one of the thread's files in /proc.

@@ -6,7 +6,8 @@
 //! 1. It is still in the plugin's drain or fini well after the deadline.
 //! 2. It is blocked in the drain or fini, and `exit` interrupted the plugin, which may hold a lock.
 //! 3. It is blocked in libgomp or the driver, and one of their locks may have been lost: `exit` was
-//!    called from inside libgomp, or this is a forked child.
+//!    called from inside libgomp, or this is a forked child. If every other thread is blocked too, a
+//!    wait in the program's own code also counts.
 //! 4. It waits for a mutex whose owner was stopped at a launch. Or a thread was stopped, the deadline
 //!    has passed, and every thread that could wake it is blocked too.
 //! 5. It waits in libgomp or the plugin, `exit` interrupted the plugin, and a helper thread is stuck.
@@ -201,7 +202,12 @@ fn wait_for_stuck_helper(exiting: i32) -> Option<Wait> {
     if !EXIT_INTERRUPTED_PLUGIN.load(SeqCst) || BOUNDED_CALL.is_set() {
         return None;
     }
-    thread::all()?.into_iter().find_map(wait_for)
+    let mut wait = None;
+    thread::all(|id| {
+        wait = wait_for(id);
+        wait.is_none()
+    });
+    wait
 }
 
 fn keeps_holding(looks: u32, condition: impl Fn() -> bool) -> bool {
@@ -242,7 +248,5 @@ fn all_are_blocked() -> bool {
             || thread::is_the_drivers(id)
             || callers::any_stopped(|stopped| stopped == id)
     };
-    keeps_holding(LOOKS, || {
-        thread::all().is_some_and(|threads| threads.into_iter().all(cannot_wake))
-    })
+    keeps_holding(LOOKS, || thread::all(cannot_wake))
 }

@@ -65,6 +65,9 @@
    case: parallel_region_of_a_handler_needs_the_lost_lock
    except: example
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
+   case: handler_joins_a_thread_that_needs_the_lost_lock
+   except: example
+   stderr: offmap: exit is stuck on a lock that will never be released.*
    case: child_of_a_worker_needs_the_lost_lock
    except: example
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
@@ -309,6 +312,29 @@ static void parallel_region_of_a_handler_needs_the_lost_lock(void) {
   under_device_lock(quit);
 }
 
+static pthread_t worker;
+
+static void *take_device_lock_on_request(void *unused) {
+  take_device_lock();
+  sem_post(&answer);
+  sem_wait(&request);
+  take_device_lock();
+  return unused;
+}
+
+static void join_the_worker(void) {
+  sem_post(&request);
+  pthread_join(worker, NULL);
+}
+
+static void handler_joins_a_thread_that_needs_the_lost_lock(void) {
+  begin(NULL, NULL);
+  worker = start_thread(take_device_lock_on_request, 0);
+  sem_wait(&answer);
+  atexit(join_the_worker);
+  under_device_lock(quit);
+}
+
 static void *launch_under_lock(void *unused) {
   pthread_mutex_lock(&lock);
   for (sem_post(&request);;) store_later(cell, 1, 0, acc_async_sync);
@@ -461,6 +487,7 @@ CASES(CASE(exit_under_libgomps_device_lock), CASE(signal_handler_exits_during_a_
       CASE(child_is_forked_under_libgomps_lock), CASE(handler_needs_the_lock_of_a_stopped_thread),
       CASE(handler_waits_for_the_result_of_a_stopped_thread), CASE(child_of_a_worker_needs_the_lost_lock),
       CASE(handler_waits_for_a_stopped_thread_beside_idle_ones), CASE(parallel_region_of_a_handler_needs_the_lost_lock),
+      CASE(handler_joins_a_thread_that_needs_the_lost_lock),
       CASE(handler_after_the_drain_has_another_thread_launch), CASE(thread_enters_libgomp_after_fini),
       CASE(thread_maps_data_after_fini), CASE(main_thread_ends_first), CASE(main_thread_ends_last),
       CASE(slow_handler_has_blocked_all_signals), CASE(first_handler_needs_the_lost_lock),
