@@ -46,6 +46,13 @@ fn the_limit_covers_the_drivers_whole_pages_however_small_the_cache() {
 }
 
 #[test]
+fn a_limit_of_less_than_a_page_still_serves_small_maps() {
+    let device = Stepped::new(4 * GIB).paged().open(limited(MIB, 0));
+    device.alloc(4 * KIB).unwrap();
+    assert!(device.alloc(MIB).is_err());
+}
+
+#[test]
 fn a_map_as_large_as_the_free_memory_figure_does_not_spill() {
     let device = Device::new(Host::new(GIB), limited(100 * MIB, GIB)).unwrap();
     device.keep_room(20 * MIB);

@@ -134,7 +134,7 @@ impl Limits {
             Kind::Single
         };
         // The driver may use a whole page for a smaller segment, which a memory limit would not see.
-        let least = match kind == Kind::Small && self.device < self.capacity {
+        let least = match kind == Kind::Small && (page..self.capacity).contains(&self.device) {
             true => (kind, pool::driver_size(size, page).max(page)),
             false => (kind, pool::driver_size(size, page)),
         };

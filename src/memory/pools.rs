@@ -75,12 +75,14 @@ impl Pools {
         self.take(device, size)
     }
 
-    /// Whether a block of `size` that the pool already holds may be handed out. It may not if it is
-    /// part of the room that the allocation must leave.
+    /// Whether a block of `size` may come from a segment that is meant for its size. The room that a
+    /// tier must leave does not lie in segments for small blocks.
     pub fn may_reuse(&self, tier: Tier, size: u64) -> bool {
-        let leaves_room =
-            || self.limits.left(tier.segments.live()) >= size.saturating_add(tier.leave);
-        self.limits.pooling && (tier.leave == 0 || leaves_room())
+        self.limits.pooling && (size <= SMALL || self.leaves_room(tier, size))
+    }
+
+    fn leaves_room(&self, tier: Tier, size: u64) -> bool {
+        tier.leave == 0 || self.limits.left(tier.segments.live()) >= size.saturating_add(tier.leave)
     }
 
     /// Takes a cached block from a segment that is meant for its size.
@@ -103,8 +105,8 @@ impl Pools {
     /// Takes a cached block from wherever it fits.
     pub fn take_anywhere(&self, tier: Tier, size: u64) -> Option<Block> {
         let anywhere = |pool: &mut Pool| pool.alloc_anywhere(size);
-        let take = || tier.segments.take(anywhere);
-        (self.take(tier, size)).or_else(|| self.may_reuse(tier, size).then(take)?)
+        let may_take = || self.limits.pooling && self.leaves_room(tier, size);
+        (self.take(tier, size)).or_else(|| may_take().then(|| tier.segments.take(anywhere))?)
     }
 
     fn allowance(&self, of: &Segments) -> u64 {
