@@ -56,6 +56,11 @@ impl Allocator {
         } = record;
         // Before another thread can have the block, so that it is never counted twice.
         self.pools.of(&block).sub_live(&block);
+        if !record.tracked {
+            drop(shard);
+            self.batches.add(block, &self.streams, &self.pools);
+            return OverLimit(self.pools.is_over_limit());
+        }
         // The writes are among the uses already; the last owner's ticket may not be.
         for write in record.writes {
             if !last.is_some_and(|(timeline, _)| write.is_on(timeline))
@@ -65,10 +70,6 @@ impl Allocator {
             }
         }
         match last {
-            _ if !record.tracked => {
-                drop(shard);
-                self.batches.add(block, &self.streams, &self.pools);
-            }
             Some((timeline, number)) if shard_of(timeline) == home => {
                 if !uses.is_empty() {
                     uses.retain(|other| !other.is_on(timeline) && !other.is_known_complete());

@@ -132,7 +132,8 @@ impl Plugin {
     }
 
     pub fn device(&self, index: c_int) -> Outcome<Arc<PluginDevice>> {
-        Ok(self.slot(index)?.lock().clone().ok_or(Error::Closed)?)
+        let device = self.slot(index)?.lock().clone();
+        device.ok_or_else(|| Error::Closed.into())
     }
 
     /// libgomp holds a device's lock while that device starts, and its own exit handler needs the lock.

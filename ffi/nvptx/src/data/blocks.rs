@@ -1,7 +1,8 @@
 //! The blocks that libgomp allocates and frees.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use offmap::Error;
 use offmap_protocol::Operation;
@@ -14,6 +15,11 @@ use crate::sys::thread::IN_CALLBACK;
 
 /// The driver gives blocks of this size and above pages of their own.
 const LARGE: u64 = 1 << 20;
+
+/// Clears a flag, and returns whether it was set. Reading it first is cheaper when it is not.
+fn take(flag: &AtomicBool) -> bool {
+    flag.load(Acquire) && flag.swap(false, AcqRel)
+}
 
 pub struct Blocks {
     pub(super) context: Arc<Context>,
@@ -62,13 +68,13 @@ impl Blocks {
         // The driver hands out small blocks from pages that it does not clear. So under GCC's plugin
         // a program that maps the same small data again finds its old contents, and some of GCC's own
         // tests rely on that. Collecting now lets the next request of this size get the same block.
-        if queues.ran_synchronously.swap(false, Relaxed) && map.size < LARGE {
+        if take(&queues.ran_synchronously) && map.size < LARGE {
             context.defer_fault(context.device.collect())?;
         }
         profiling::freed(address);
         // The free of GCC's plugin waits for the device. A program can tell that only from pinned
         // memory, and from what another library can allocate next.
-        if queues.pinned_copy_queued.swap(false, AcqRel) {
+        if take(&queues.pinned_copy_queued) {
             context.defer_fault(queues.wait_for_all())?;
         }
         context.defer_fault(context.device.give_way())

@@ -44,8 +44,8 @@ pub struct Observer {
 #[must_use]
 #[derive(Default)]
 pub struct Call<'a> {
-    _range: Option<nvtx::Range>,
-    _timed: Option<Timed<'a>>,
+    /// It is boxed so that a call which nothing watches costs next to nothing.
+    _watched: Option<Box<(Option<nvtx::Range>, Option<Timed<'a>>)>>,
 }
 
 impl Observer {
@@ -134,12 +134,9 @@ impl Observer {
             .as_ref()
             .map(|watch| unsafe { watch.begin(subject) });
         let name = |nvtx| Some((nvtx, range_name(subject, timed.as_ref())?));
+        let range = (self.nvtx.and_then(name)).map(|(nvtx, name)| nvtx.range(name));
         Call {
-            _range: self
-                .nvtx
-                .and_then(name)
-                .map(|(nvtx, name)| nvtx.range(name)),
-            _timed: timed,
+            _watched: Some(Box::new((range, timed))),
         }
     }
 
