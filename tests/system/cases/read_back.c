@@ -17,24 +17,24 @@ __attribute__((constructor)) static void start_log(void) {
   setenv("DOUBLE_LOG", log_path, 1);
 }
 
-static int downloads(void) {
+static int calls(const char *function) {
   FILE *log = fopen(log_path, "r");
   CHECK(log);
   int count = 0;
-  for (char name[80]; fscanf(log, "%79s", name) == 1;) count += !strcmp(name, "cuMemcpyDtoHAsync");
+  for (char name[80]; fscanf(log, "%79s", name) == 1;) count += !strcmp(name, function);
   fclose(log);
   return count;
 }
 
 static void small_results_come_back_as_one_copy(void) {
-  int sum = 0, last = 0, before = 0;
+  int sum = 0, last = 0, downloads = 0, events = 0;
   for (int step = 1; step <= 21; step++) {
 #pragma acc parallel num_gangs(1) copy(sum, last)
     sum += last = step;
     CHECK(last == step && sum == step * (step + 1) / 2);
-    if (step == 1) before = downloads();
+    if (step == 1) downloads = calls("cuMemcpyDtoHAsync"), events = calls("cuEventRecord");
   }
-  CHECK(downloads() - before == 20);
+  CHECK(calls("cuMemcpyDtoHAsync") - downloads == 20 && calls("cuEventRecord") - events == 20);
 }
 
 static void a_later_write_is_not_missed(void) {

@@ -1,11 +1,13 @@
 //! Launches of OpenACC kernels.
 
+use offmap::Stream;
+
 use crate::check::{Arguments, Mode};
 use crate::engine::{Kernel, Launch};
 use crate::error::Outcome;
 use crate::gomp::geometry::Dims;
 use crate::gomp::{self, profiling};
-use crate::queues::{Construct, Queue, Queues};
+use crate::queues::{Queue, Queues};
 
 /// Launches `kernel` on `queue`. With no queue, it launches and waits.
 pub fn exec(
@@ -25,7 +27,7 @@ pub fn exec(
         None => queues.read_back.begin(&queues.sync.context, kernel, own),
         Some(_) => None,
     };
-    queues.submit(queue, |stream| {
+    let start = |stream: &Stream| {
         let (libgomp, queue) = (gomp::get(), queue.unwrap_or(&queues.sync));
         let (context, mut dims) = (&queue.context, kernel.dims.or(dims));
         if !dims.is_chosen() {
@@ -55,9 +57,17 @@ pub fn exec(
             context.check.launch(on, kernel, array, submit)
         })?;
         libgomp.debug(format_args!("  nvptx_exec: kernel {name}: finished"));
-        construct.iter().for_each(|it| it.after_launch(stream));
         Ok(())
+    };
+    let Some(construct) = construct else {
+        return queues.submit(queue, start);
+    };
+    queues.synchronously(|stream| {
+        start(stream)?;
+        construct.after_launch(stream);
+        construct.wait(stream)?;
+        Ok(false)
     })?;
-    construct.into_iter().for_each(Construct::finish);
+    construct.finish();
     Ok(())
 }

@@ -59,7 +59,7 @@ impl Regions {
         let run_on = |stream: &Stream| {
             let construct = read_back.begin(context, region.kernel, Some(region.variables));
             self.submit(region, stream, Mode::Region, construct.as_ref())?;
-            stream.synchronize()?;
+            (construct.as_ref()).map_or_else(|| stream.synchronize(), |it| it.wait(stream))?;
             construct.into_iter().for_each(Construct::finish);
             Ok(())
         };

@@ -139,7 +139,15 @@ impl Construct {
         }
     }
 
-    /// Takes in the copy, once the stream has been waited for. If that fails, so will the downloads.
+    /// Waits for the kernel on `stream`. The copy behind it has an event already, which saves another.
+    pub fn wait(&self, stream: &Stream) -> offmap::Result<()> {
+        match self.download.get() {
+            Some(download) => stream.device().wait(download.ticket()),
+            None => stream.synchronize(),
+        }
+    }
+
+    /// Takes in the copy, once the kernel has been waited for. If that fails, so will the downloads.
     pub fn finish(self) {
         let mut bytes = [0; LARGEST_BLOCK];
         let read = |download: Download| download.read(&mut bytes[..self.block.size as usize]);
