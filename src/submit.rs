@@ -210,10 +210,10 @@ impl<'a> Operation<'a> {
         self.kept.push(Kept { _value, bytes });
     }
 
-    pub(crate) fn call(
+    pub(crate) fn call<T>(
         &self,
-        call: impl FnOnce(&dyn Backend, RawStream) -> Result<()>,
-    ) -> Result<()> {
+        call: impl FnOnce(&dyn Backend, RawStream) -> Result<T>,
+    ) -> Result<T> {
         self.collector
             .streams
             .guarded

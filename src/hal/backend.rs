@@ -180,6 +180,18 @@ pub unsafe trait Backend: Send + Sync + 'static {
         len: usize,
     ) -> Result<()>;
 
+    /// Copies to memory that is not pinned, and returns once the data has arrived. A process with one
+    /// CPU uses it for large downloads, just after the stream was idle. Returns whether the back end can.
+    unsafe fn download_and_wait(
+        &self,
+        _on: RawStream,
+        _to: *mut u8,
+        _from: DevicePtr,
+        _len: usize,
+    ) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Submits a copy between two ranges of the device that do not overlap.
     unsafe fn copy(&self, on: RawStream, to: DevicePtr, from: DevicePtr, len: usize) -> Result<()>;
 

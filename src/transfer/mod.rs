@@ -1,8 +1,9 @@
 //! Copies between the host and the device.
 //!
-//! The driver is given the caller's memory only if that is pinned. Pageable memory goes through
-//! pinned staging memory, chunk by chunk, so that the bus and the CPU work at the same time. The
-//! copy threads are given the next chunk before they finish the last, so they never wait for the caller.
+//! Pageable memory goes through pinned staging memory, chunk by chunk, so that the bus and the CPU
+//! work at the same time. The copy threads are given the next chunk before they finish the last, so
+//! they never wait for the caller. The driver is given the caller's memory only if that is pinned, or
+//! for a large raw download that one thread would have to make alone.
 
 mod downloads;
 mod staged;
@@ -26,6 +27,10 @@ use crate::track::Streams;
 const TINY: usize = 4096;
 /// One thread copies fastest if the chunks in flight stay in the processor's caches.
 const CHUNK_FOR_ONE_THREAD: usize = 1 << 20;
+/// Above this size, one thread may empty staging memory more slowly than the driver does.
+const FASTER_BY_THE_DRIVER: usize = 256 << 10;
+/// The most that the driver downloads in one call, which no deadline can interrupt.
+const DRIVER_PIECE: usize = 64 << 20;
 /// The chunks of one download that are in flight at once.
 const CHUNKS_AHEAD: usize = 3;
 
@@ -229,6 +234,39 @@ impl Transfers {
         }
     }
 
+    /// Like [`download`](Self::download), but has the driver copy all except the first bytes, if it
+    /// can. Staging those waits for the stream in a way that fini can interrupt.
+    ///
+    /// # Safety
+    ///
+    /// As for `download`, and `len` is more than [`TINY`].
+    unsafe fn download_by_the_driver(
+        &self,
+        on: Submitter,
+        to: *mut u8,
+        from: Place,
+        len: usize,
+    ) -> Result<()> {
+        // SAFETY: by this function's contract.
+        unsafe { self.download(on, to, from, TINY) }?;
+        for at in (TINY..len).step_by(DRIVER_PIECE) {
+            // SAFETY: the offset is inside the caller's range.
+            let (to, piece) = (unsafe { to.add(at) }, DRIVER_PIECE.min(len - at));
+            let mut operation = Operation::begin(on)?;
+            let address = operation.resolve(from.add(at), piece, false)?;
+            // SAFETY: by this function's contract, and the copy has ended when the call returns.
+            if !operation
+                .call(|backend, on| unsafe { backend.download_and_wait(on, to, address, piece) })?
+            {
+                drop(operation);
+                // SAFETY: by this function's contract.
+                return unsafe { self.download(on, to, from.add(at), len - at) };
+            }
+            self.downloaded.fetch_add(piece as u64, Relaxed);
+        }
+        Ok(())
+    }
+
     /// Submits a download into staging memory. The bounds of `from` have been checked.
     pub fn start_download(&self, on: Submitter, from: Place, len: usize) -> Result<Staged> {
         self.stage(on, from, self.chunks(len))
@@ -263,8 +301,12 @@ impl Transfers {
         arrival: Arrival,
     ) -> Result<bool> {
         if arrival == Arrival::OnReturn || len > downloads::MAX_BYTES {
+            let download = match len > FASTER_BY_THE_DRIVER && self.threads.count() == 1 {
+                true => Self::download_by_the_driver,
+                false => Self::download,
+            };
             // SAFETY: by this function's contract.
-            return unsafe { self.download(on, to, from, len) }.map(|()| false);
+            return unsafe { download(self, on, to, from, len) }.map(|()| false);
         }
         self.downloads.make_room(len)?;
         let staged = self.start_download(on, from, len)?;

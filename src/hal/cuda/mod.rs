@@ -383,6 +383,20 @@ unsafe impl Backend for Cuda {
         unsafe { call!(self.cuMemcpyDtoHAsync_v2(to.cast(), from, len, on.0)) }
     }
 
+    unsafe fn download_and_wait(
+        &self,
+        on: RawStream,
+        to: *mut u8,
+        from: u64,
+        len: usize,
+    ) -> Result<bool> {
+        // SAFETY: by the trait's contract.
+        unsafe {
+            self.download(on, to, from, len)?;
+            call!(self.cuStreamSynchronize(on.0)).map(|()| true)
+        }
+    }
+
     unsafe fn copy(&self, on: RawStream, to: u64, from: u64, len: usize) -> Result<()> {
         // SAFETY: by the trait's contract.
         unsafe { call!(self.cuMemcpyDtoDAsync_v2(to, from, len, on.0)) }

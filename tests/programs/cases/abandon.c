@@ -44,6 +44,12 @@
    stderr: offmap: abandoned.*
    exits-within: 2.5
 
+   case: large_download_of_a_single_copy_thread_is_abandoned
+   except: layer
+   env: OFFMAP_FINI_TIMEOUT=500ms OFFMAP_COPY_THREADS=1
+   stderr: offmap: abandoned.*queue A.*
+   exits-within: 2.5
+
    case: blocked_download_of_another_thread_is_abandoned
    Under the layer GCC's plugin makes the copy, and the driver blocks it past any deadline.
    except: layer
@@ -116,6 +122,21 @@ static void synchronous_region_of_another_thread_is_abandoned(void) {
 /* The thread holds libgomp's lock on the device, which libgomp's exit handler needs. */
 static void blocked_download_of_another_thread_is_abandoned(void) { leave_a_thread_blocked(1); }
 
+static void *download_a_large_array(void *unused) {
+  static char array[4 << 20];
+  int *block = acc_malloc(sizeof array);
+  store_later(block, 1, VERY_LONG, 1);
+  acc_memcpy_from_device_async(array, block, sizeof array, 1);
+  return unused;
+}
+
+/* The driver makes this copy, but must not be the one to wait for the kernel. */
+static void large_download_of_a_single_copy_thread_is_abandoned(void) {
+  store_later(device_int(), 1, 0, acc_async_sync);
+  start_thread(download_a_large_array, 0);
+  usleep(SHORT * 1000);
+}
+
 /* The driver blocks a submission to a stream that has about a thousand operations waiting. */
 static void *fill_the_queue(void *unused) {
   int *cell = device_int();
@@ -155,6 +176,6 @@ CASES(CASE(line_names_queue_kernel_and_bytes), CASE(one_deadline_covers_all_queu
       CASE(default_deadline_is_five_seconds), CASE(no_deadline_drains_everything),
       CASE(abandon_does_not_wait), CASE(abandon_with_nothing_active_is_silent),
       CASE(synchronous_region_of_another_thread_is_abandoned),
-      CASE(blocked_download_of_another_thread_is_abandoned),
+      CASE(blocked_download_of_another_thread_is_abandoned), CASE(large_download_of_a_single_copy_thread_is_abandoned),
       CASE(thread_held_up_by_a_full_queue_is_abandoned), CASE(signal_handler_exits_during_a_wait),
       CASE(shutdown_in_an_exit_handler_keeps_the_deadline))

@@ -21,6 +21,11 @@
 
    case: small_upload_follows_a_download_to_a_pinned_stack
 
+   case: one_thread_leaves_a_large_download_to_the_driver
+   env: OFFMAP_COPY_THREADS=1
+   report: downloaded_bytes >= 80 << 20
+   except: layer
+
    case: drain_returns_everything
    except: layer
    report: drained >= 1
@@ -218,7 +223,22 @@ static void stalled_device_does_not_stop_the_others(void) {
   pthread_join(thread, NULL);
 }
 
-CASES(CASE(warm_regions_cost_no_driver_allocation), CASE(block_in_use_is_not_handed_out),
+/* The first bytes are staged, and the rest go in two pieces. */
+static void one_thread_leaves_a_large_download_to_the_driver(void) {
+  enum { COUNT = 20 << 20 };
+  int *values = malloc(COUNT * sizeof *values), *device = acc_malloc(COUNT * sizeof *values);
+  for (int i = 0; i < COUNT; i++) values[i] = i;
+  acc_memcpy_to_device(device, values, COUNT * sizeof *values);
+  memset(values, 0, COUNT * sizeof *values);
+  store_later(device + COUNT - 1, COUNT, BRIEF, 1);
+  uint64_t before = DOUBLE(calls)("cuMemcpyDtoHAsync");
+  acc_memcpy_from_device_async(values, device, COUNT * sizeof *values, 1);
+  CHECK(DOUBLE(calls)("cuMemcpyDtoHAsync") - before == 3);
+  for (int i = 0; i < COUNT; i++) CHECK(values[i] == i + (i == COUNT - 1));
+  acc_wait(1);
+}
+
+CASES(CASE(one_thread_leaves_a_large_download_to_the_driver), CASE(warm_regions_cost_no_driver_allocation), CASE(block_in_use_is_not_handed_out),
       CASE(drivers_memory_can_be_freed), CASE(own_write_after_a_kernel_is_downloaded),
       CASE(small_upload_follows_a_download_to_a_pinned_stack),
       CASE(small_data_mapped_again_finds_its_old_contents),
