@@ -255,9 +255,9 @@ impl Transfers {
             let mut operation = Operation::begin(on)?;
             let address = operation.resolve(from.add(at), piece, false)?;
             // SAFETY: by this function's contract, and the copy has ended when the call returns.
-            if !operation
-                .call(|backend, on| unsafe { backend.download_and_wait(on, to, address, piece) })?
-            {
+            let is_done = operation
+                .call(|backend, on| unsafe { backend.download_and_wait(on, to, address, piece) })?;
+            if !is_done {
                 drop(operation);
                 // SAFETY: by this function's contract.
                 return unsafe { self.download(on, to, from.add(at), len - at) };
