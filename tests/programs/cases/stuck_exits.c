@@ -312,7 +312,12 @@ static void parallel_region_of_a_handler_needs_the_lost_lock(void) {
   under_device_lock(quit);
 }
 
-static pthread_t worker;
+static pthread_t sleeper;
+
+static void wake_the_sleeper(void) {
+  sem_post(&request);
+  pthread_join(sleeper, NULL);
+}
 
 static void *take_device_lock_on_request(void *unused) {
   take_device_lock();
@@ -322,16 +327,11 @@ static void *take_device_lock_on_request(void *unused) {
   return unused;
 }
 
-static void join_the_worker(void) {
-  sem_post(&request);
-  pthread_join(worker, NULL);
-}
-
 static void handler_joins_a_thread_that_needs_the_lost_lock(void) {
   begin(NULL, NULL);
-  worker = start_thread(take_device_lock_on_request, 0);
+  sleeper = start_thread(take_device_lock_on_request, 0);
   sem_wait(&answer);
-  atexit(join_the_worker);
+  atexit(wake_the_sleeper);
   under_device_lock(quit);
 }
 
@@ -349,8 +349,8 @@ static void *stay_awake(void *unused) {
 static void take_lock(void) { pthread_mutex_lock(&lock); }
 static void await_answer(void) { sem_wait(&answer); }
 
-static void exit_while_a_thread_launches(void (*handler)(void)) {
-  begin(handler, NULL);
+static void exit_while_a_thread_launches(void (*late)(void), void (*early)(void)) {
+  begin(late, early);
   start_thread(launch_under_lock, 0);
   sem_wait(&request);
   usleep(BRIEF * 1000);
@@ -358,18 +358,13 @@ static void exit_while_a_thread_launches(void (*handler)(void)) {
 
 static void handler_needs_the_lock_of_a_stopped_thread(void) {
   start_thread(stay_awake, 0);
-  exit_while_a_thread_launches(take_lock);
+  exit_while_a_thread_launches(take_lock, NULL);
 }
 
-static void handler_waits_for_the_result_of_a_stopped_thread(void) { exit_while_a_thread_launches(await_answer); }
+static void handler_waits_for_the_result_of_a_stopped_thread(void) { exit_while_a_thread_launches(await_answer, NULL); }
 
 /* This handler runs before fini, while offmap's own threads are still there. */
-static void handler_waits_for_a_stopped_thread_beside_idle_ones(void) {
-  begin(NULL, await_answer);
-  start_thread(launch_under_lock, 0);
-  sem_wait(&request);
-  usleep(BRIEF * 1000);
-}
+static void handler_waits_for_a_stopped_thread_beside_idle_ones(void) { exit_while_a_thread_launches(NULL, await_answer); }
 
 static void *launch_on_request(void *unused) {
   sem_wait(&request);
@@ -388,13 +383,6 @@ static void ask_for_a_launch(void) {
 static void handler_after_the_drain_has_another_thread_launch(void) {
   begin(NULL, ask_for_a_launch);
   start_thread(launch_on_request, 0);
-}
-
-static pthread_t sleeper;
-
-static void wake_the_sleeper(void) {
-  sem_post(&request);
-  pthread_join(sleeper, NULL);
 }
 
 /* The thread has used the device before, so libgomp does not ask the plugin about it. */

@@ -65,6 +65,12 @@ static void quit(int signal) {
   exit(7);
 }
 
+static void quit_during_a_region(void) {
+  signal(SIGALRM, quit);
+  setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = SHORT / 2 * 1000}, NULL);
+  for (;;) store_later(cell, 1, 2 * SHORT, acc_async_sync);
+}
+
 /* An idle thread that has been woken twice sleeps on the same value as one that waits for a lock. */
 static void handler_waits_beside_idle_threads(void) {
   static int source;
@@ -76,9 +82,7 @@ static void handler_waits_beside_idle_threads(void) {
       usleep(10 * 1000);
     }
   atexit(wait_for_a_slow_region);
-  signal(SIGALRM, quit);
-  setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = SHORT / 2 * 1000}, NULL);
-  for (;;) store_later(cell, 1, 2 * SHORT, acc_async_sync);
+  quit_during_a_region();
 }
 
 static sem_t may_write;
@@ -146,9 +150,7 @@ static void launch_slowly(void) {
 static void handler_is_slow_in_the_driver(void) {
   begin();
   atexit(launch_slowly);
-  signal(SIGALRM, quit);
-  setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = SHORT / 2 * 1000}, NULL);
-  for (;;) store_later(cell, 1, 2 * SHORT, acc_async_sync);
+  quit_during_a_region();
 }
 
 CASES(CASE(handler_is_one_parallel_region), CASE(handler_waits_beside_idle_threads), CASE(handler_ends_by_joining_a_thread),
