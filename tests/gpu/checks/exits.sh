@@ -1,5 +1,5 @@
 # The 16 ways to end in acc_exits.c, ten times each, and once with asynchronous downloads.
-limit=240
+limit=180
 
 stage() {
     "$repo/tests/programs/run" --build-only --programs . --on cuda acc_exits
