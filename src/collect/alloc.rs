@@ -1,7 +1,7 @@
 //! Allocating a map. The steps are tried in this order, and each is dearer than the one before:
 //!
 //! 1. Take a cached block.
-//! 2. Collect, and take a block that has come free.
+//! 2. Collect, and take a block that has come free. If few did, [top the cache up](super::top_up).
 //! 3. Get a segment from the driver. A host that is far ahead of the device is held back first.
 //! 4. If the device or the memory limit is full, wait for released maps and trim the cache.
 //! 5. Give other processes a moment to return their caches.
@@ -40,17 +40,17 @@ const POLLS_PER_GROWTH: usize = 16;
 impl Collector {
     /// Allocates a map that no earlier work uses.
     pub fn alloc(&self, request: Request, tracked: bool) -> Result<Map> {
-        (self.allocator).register(self.obtain(request)?, request.bytes, tracked, None)
+        let block = self.obtain(self.device_for(request), request)?;
+        (self.allocator).register(block, request.bytes, tracked, None)
     }
 
     /// Allocates a map that earlier work on this stream alone may still use.
     pub fn alloc_on(&self, timeline: &Arc<Timeline>, request: Request) -> Result<Map> {
         self.streams.check_open()?;
-        (self
-            .allocator
-            .reuse(timeline, self.device_for(request), request.bytes))
-        .unwrap_or_else(|| {
-            (self.allocator).register(self.obtain(request)?, request.bytes, true, Some(timeline))
+        let (allocator, device) = (&self.allocator, self.device_for(request));
+        (allocator.reuse(timeline, device, request.bytes)).unwrap_or_else(|| {
+            let block = self.obtain(device, request)?;
+            allocator.register(block, request.bytes, true, Some(timeline))
         })
     }
 
@@ -71,13 +71,13 @@ impl Collector {
         }
     }
 
-    fn obtain(&self, request: Request) -> Result<Block> {
+    fn obtain(&self, device: Tier, request: Request) -> Result<Block> {
         self.streams.check_open()?;
         let limits = &self.pools().limits;
         let size = pool::block_size(request.bytes);
         let found = match size.filter(|size| *size <= limits.device.max(limits.spill)) {
-            Some(size) => match self.pools().request(self.device_for(request), size) {
-                None => self.find_memory(size, request)?,
+            Some(size) => match self.pools().request(device, size) {
+                None => self.find_memory(device, size, request)?,
                 cached => cached,
             },
             None => None,
@@ -86,10 +86,9 @@ impl Collector {
     }
 
     #[cold]
-    fn find_memory(&self, size: u64, request: Request) -> Result<Option<Block>> {
+    fn find_memory(&self, device: Tier, size: u64, request: Request) -> Result<Option<Block>> {
         let pools = self.pools();
         let may_spill = request.resident_for.is_none() && pools.limits.spill > 0;
-        let device = self.device_for(request);
         let mut found = self.collect_or_grow(device, size, request.may_wait)?;
         if found.is_none() && request.may_wait {
             found = self.wait_for_room(device, size)?;
@@ -132,6 +131,7 @@ impl Collector {
             if !self.should_grow_anyway(size, &sweep)
                 && let Some(block) = pools.take(device, size)
             {
+                self.top_up_if_due(device, size);
                 return Ok(Some(block));
             }
             self.grant_growth_credit(size, &sweep);
@@ -150,9 +150,19 @@ impl Collector {
             }
             waiter.pause()?;
         }
+        self.top_up.restart();
         let spare = pools.expected_growth(size);
         self.trim_before_growing(size, spare)?;
         self.grow(Tier { spare, ..device }, size)
+    }
+
+    fn top_up_if_due(&self, device: Tier, size: u64) {
+        let pools = self.pools();
+        if self.top_up.is_due_after_sweep(pools, &self.callbacks, size) {
+            // The request is met without this segment, and a fault is remembered.
+            pools.put_back(self.grow(device, size).unwrap_or_default());
+            self.worker.start_decay();
+        }
     }
 
     /// A sweep of many streams that found next to nothing would be repeated at the next request.

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::callbacks::Callbacks;
+use super::top_up::TopUp;
 use super::worker::Worker;
 use crate::config::Config;
 use crate::error::Result;
@@ -26,6 +27,7 @@ pub(crate) struct Collector {
     pub(super) name: String,
     /// The bytes that the pool may grow by before the streams are polled again.
     pub(super) growth_credit: AtomicU64,
+    pub(super) top_up: TopUp,
     /// Whether holding the host back has timed out for the blocks that now wait in shared segments.
     pub(super) has_held_back: AtomicBool,
     /// When an allocation last gave up on other processes.
@@ -41,6 +43,7 @@ impl Collector {
             worker: Worker::new(allocator.clone(), config.cache_timeout),
             name: config.name.clone().unwrap_or_else(unnamed),
             growth_credit: AtomicU64::new(0),
+            top_up: TopUp::default(),
             has_held_back: AtomicBool::new(false),
             last_refusal: Mutex::default(),
             allocator,

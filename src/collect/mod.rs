@@ -7,6 +7,7 @@ mod callbacks;
 mod collector;
 mod request;
 mod shortage;
+mod top_up;
 mod worker;
 
 pub(crate) use self::collector::Collector;
