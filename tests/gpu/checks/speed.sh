@@ -18,6 +18,8 @@ stage() {
 }
 
 check() {
-    "$repo/benches/compare" --programs . --prefix "$prefix" --libgomp "$runtimes/12" --llvm "$runtimes/llvm19" \
-        --json "$results/speed.json" --markdown "$results/speed.md" --svg "$results/speed.svg" $CHECK_ARGS
+    local files=(--json "$results/speed.json" --markdown "$results/speed.md" --svg "$results/speed.svg")
+    # A comparison of two builds is only printed.
+    [[ $CHECK_ARGS != *--against* ]] || files=()
+    "$repo/benches/compare" --programs . --prefix "$prefix" --libgomp "$runtimes/12" --llvm "$runtimes/llvm19" "${files[@]}" $CHECK_ARGS
 }
