@@ -1,12 +1,17 @@
-//! Whatever fits under the bare driver fits under offmap, on a device that is at most 1% larger.
+//! What fits under the bare driver fits under offmap, on a device that is 1% larger.
+//!
+//! Traces that free small blocks at random need more than that. The blocks that stay pin the pages that
+//! they happen to lie in, and any difference in placement changes which those are.
 
 #![allow(clippy::unwrap_used)]
 
 mod support;
 
+use std::ops::Range;
+
 use offmap::{Config, Device, MapId};
 use support::pages::{PAGE, Pages, Slot};
-use support::{GIB, MIB, Random, Stepped};
+use support::{GIB, MIB, Random, Stepped, config};
 
 #[derive(Clone, Copy)]
 enum Step {
@@ -53,10 +58,15 @@ impl Recorder {
         }
     }
 
-    /// Replays the trace. If `is_busy`, each block has unfinished work when it is released.
     fn assert_served(&self, is_busy: bool, case: &str) {
-        let backend = Stepped::new(self.capacity + self.capacity / 100).paged();
-        let device = backend.open(Config::default());
+        self.assert_served_with(self.capacity / 100, Config::default(), is_busy, case);
+    }
+
+    /// Replays the trace on a device that is larger by `extra`. If `is_busy`, each block has unfinished work
+    /// when it is released.
+    fn assert_served_with(&self, extra: u64, config: Config, is_busy: bool, case: &str) {
+        let backend = Stepped::new(self.capacity + extra).paged();
+        let device = backend.open(config);
         let stream = device.create_stream().unwrap();
         let mut live = Vec::new();
         for (index, step) in self.steps.iter().enumerate() {
@@ -76,16 +86,30 @@ impl Recorder {
         }
         backend.assert_no_misuse();
     }
+
+    /// The most memory that the bare driver uses for the trace, if it has a block of `bytes` already.
+    fn peak_beside(&self, bytes: u64) -> u64 {
+        let (mut driver, mut live, mut peak) = (Pages::default(), Vec::new(), 0);
+        driver.allocate(bytes, u64::MAX);
+        for step in &self.steps {
+            match *step {
+                Step::Alloc(bytes) => live.extend(driver.allocate(bytes, u64::MAX)),
+                Step::Free(index) => driver.free(live.swap_remove(index)),
+            }
+            peak = peak.max(driver.used);
+        }
+        peak
+    }
 }
 
-/// Phases that fill the device with sizes from one range, churn, free most blocks and take the rest.
-fn random_trace(seed: u64) -> Recorder {
-    let mut random = Random(seed);
-    let capacity: u64 = [GIB, 4 * GIB, 16 * GIB][random.below(3) as usize];
+/// Phases that fill the device with sizes from one range, churn, free most blocks and take the rest. A
+/// range ends at 2 to the power of one of `tops`.
+fn random_trace(seed: u64, capacity: u64, tops: Range<u64>) -> Recorder {
+    // Seeds that are close together would begin with much the same numbers.
+    let mut random = Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
     let mut trace = Recorder::new(capacity);
     for _ in 0..4 {
-        // The largest sizes are large enough to fill the device with a few thousand blocks.
-        let top = u64::from(capacity.ilog2()) - 9 + random.below(7);
+        let top = tops.start + random.below(tops.end - tops.start);
         let sizes = 8.max(top - 1 - random.below(16).min(top - 1))..top;
         while trace.alloc(random.size(sizes.clone())) {
             if random.below(4) == 0 {
@@ -107,12 +131,43 @@ fn random_trace(seed: u64) -> Recorder {
     trace
 }
 
-/// `SEEDS` sets how many traces are tried.
+/// A trace whose blocks all share pages.
+fn trace_of_small_blocks(seed: u64, capacity: u64) -> Recorder {
+    random_trace(seed, capacity, 20..22)
+}
+
+/// `SEEDS` sets how many traces a test tries.
+fn seeds(default: u64) -> Range<u64> {
+    0..std::env::var("SEEDS").map_or(default, |count| count.parse().unwrap())
+}
+
 #[test]
-fn any_trace_that_the_bare_driver_serves_is_served() {
-    for seed in 1..=std::env::var("SEEDS").map_or(12, |count| count.parse().unwrap()) {
-        random_trace(seed).assert_served(seed % 2 == 0, &format!("seed {seed}"));
+fn random_traces_need_1_percent_more_than_under_the_bare_driver_or_64_mib() {
+    for seed in seeds(8) {
+        for capacity in [GIB, 4 * GIB, 16 * GIB, 80 * GIB] {
+            // The largest sizes are large enough to fill the device with a few thousand blocks.
+            let least = u64::from(capacity.ilog2()) - 9;
+            let trace = random_trace(seed, capacity, least..least + 7);
+            let (extra, case) = ((capacity / 100).max(64 * MIB), format!("seed {seed}"));
+            trace.assert_served_with(extra, Config::default(), seed % 2 == 0, &case);
+        }
     }
+}
+
+#[test]
+fn a_device_full_of_small_blocks_needs_6_percent_more_and_none_without_pooling() {
+    for seed in seeds(2) {
+        let (trace, case) = (trace_of_small_blocks(seed, 4 * GIB), format!("seed {seed}"));
+        trace.assert_served_with(4 * GIB * 6 / 100, Config::default(), seed % 2 == 0, &case);
+        trace.assert_served_with(0, config(|c| c.pooling = false), false, &case);
+    }
+}
+
+/// This is why the two tests above cannot ask for 1% alone.
+#[test]
+fn one_more_small_block_can_cost_the_bare_driver_itself_over_1_percent() {
+    let peak = |seed| trace_of_small_blocks(seed, 4 * GIB).peak_beside(64 << 10);
+    assert!((0..20).any(|seed| peak(seed) > 4 * GIB + 4 * GIB / 100));
 }
 
 #[test]
