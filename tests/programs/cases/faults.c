@@ -32,8 +32,10 @@
    case: waited_by_shutdown
    stderr?: libgomp: .*(failed|fail)
    case: among_busy_queues
+   GCC's plugin prints from the driver's thread, before libgomp's line or after it.
    stderr?@layer: libgomp: cuda_callback_wrapper error.*
    stderr?: libgomp: wait all failed
+   stderr?@layer: libgomp: cuda_callback_wrapper error.*
 
    case: unwaited_keeps_status
    portable: may-fail
