@@ -47,11 +47,20 @@ static void drain_at_exit(void *user, int status) {
   deliver_report_if_last();
 }
 
+bool GOMP_OFFLOAD_fini_device(int index);
+
+/* libgomp cannot finalise the devices if the exit began under one of its locks. */
+static void finalise_for_libgomp(void *user) {
+  (void)user;
+  FOR_EACH_OPEN(device) GOMP_OFFLOAD_fini_device(device->index);
+}
+
 /* A bad setting fails here and again when the device opens, which reports it. */
 static void prepare_process(void) {
   offmap_report opened;
   bool wanted;
   offmap_exit_install(drain_at_exit, NULL);
+  offmap_exit_install_fini(finalise_for_libgomp, NULL);
   if (offmap_report_open("example", &opened, &wanted)) return;
   if (wanted) report = opened;
   else offmap_report_close(opened);

@@ -17,6 +17,7 @@
    env: OFFMAP_FINI_TIMEOUT=none
    stderr: offmap: exit is stuck on a lock that libgomp will never release.*
    case: signal_handler_exits_during_a_wait
+   report: launches == 2
    stderr: offmap: exit is stuck .*
    stderr?: offmap: abandoned.*
    case: signal_handler_exits_during_a_region
